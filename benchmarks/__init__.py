@@ -1,0 +1,1 @@
+"""Each module times lookalike beside its peers: python -m benchmarks.NAME --help."""

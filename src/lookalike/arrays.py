@@ -1,0 +1,54 @@
+"""Arrays that may be larger than memory, and walking them in blocks."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lookalike.disk import cache_folder
+
+Array: TypeAlias = NDArray[Any]
+
+LARGEST_IN_MEMORY = 512 * 2**20
+BLOCK_BYTES = 16 * 2**20
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An uninitialised array; a large one lives in a nameless file that the system can page out."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= LARGEST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile(dir=cache_folder("scratch")) as file:
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an OSError here, not SIGBUS later
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+def spans(count: int, step: int) -> list[slice]:
+    """Consecutive slices of `step` rows that cover `count` rows."""
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def blocks(array: Array, size: int = BLOCK_BYTES) -> list[slice]:
+    """Slices of an array's rows, of about `size` bytes each."""
+    return spans(len(array), max(1, size // max(1, array[:1].nbytes)))
+
+
+def take(array: Array, rows: Array) -> Array:
+    """`array[rows]` in bounded memory; a view where the rows are consecutive."""
+    if len(rows) and (np.diff(rows) == 1).all():
+        return array[rows[0] : rows[-1] + 1]
+    taken = allocate((len(rows), *array.shape[1:]), array.dtype)
+    for block in blocks(taken):
+        taken[block] = array[rows[block]]
+    return taken
+
+
+def concatenate(parts: Sequence[Array]) -> Array:
+    """`np.concatenate` in bounded memory."""
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=allocate(shape, np.result_type(*parts)))

@@ -1,0 +1,1 @@
+"""Votes, losses, solvers and calibration, as plain functions on arrays."""

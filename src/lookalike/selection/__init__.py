@@ -1,0 +1,1 @@
+"""Splitting the rows, and choosing a classifier without ever seeing a test row."""
