@@ -1,0 +1,6 @@
+"""Images in, vectors out."""
+
+from lookalike.features.base import Features
+from lookalike.features.choice import choose_features, default_features, restore_features
+
+__all__ = ["Features", "choose_features", "default_features", "restore_features"]

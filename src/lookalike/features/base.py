@@ -1,0 +1,82 @@
+"""What every kind of features can do, and the kind that leaves vectors as they are."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lookalike.arrays import Array
+from lookalike.data import Images, Samples, Vectors
+from lookalike.errors import LookalikeError
+from lookalike.workers import Workers
+
+State: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
+
+
+class Features(ABC):
+    """A recipe that turns samples into vectors, with nothing left to settle."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """As `--features` spells it, without any folder."""
+
+    @property
+    def strength(self) -> int:
+        """Of two candidates that tie, the one with the stronger features wins."""
+        return 0
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """How a vector folds back into a picture, if it does."""
+        return None
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The name and the settings that matter, for people."""
+
+    @abstractmethod
+    def extract(self, samples: Samples, workers: Workers) -> Array:
+        """One row for each sample, which depends on that sample alone."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """The JSON settings and the arrays from which `restore_features` rebuilds this."""
+
+
+@dataclass(frozen=True)
+class GivenVectors(Features):
+    """The user's own vectors."""
+
+    length: int
+
+    @property
+    def name(self) -> str:
+        return "vectors"
+
+    def describe(self) -> str:
+        return f"vectors of {self.length} numbers"
+
+    def extract(self, samples: Samples, workers: Workers) -> Array:
+        if not isinstance(samples, Vectors):
+            raise LookalikeError(
+                f"The model was trained on {self.describe()}, so it can't read images: "
+                "give it vectors made in the same way."
+            )
+        if samples.array.shape[1] != self.length:
+            raise LookalikeError(
+                f"The model was trained on {self.describe()}, and these have "
+                f"{samples.array.shape[1]}: give it vectors made in the same way."
+            )
+        return samples.array
+
+    def state(self) -> State:
+        return {"kind": "vectors", "length": self.length}, {}
+
+
+def require_images(samples: Samples, name: str) -> Images:
+    if isinstance(samples, Vectors):
+        raise LookalikeError(
+            f"The features {name!r} are computed from images, and this data holds vectors: "
+            "give images, or train on the vectors without --features."
+        )
+    return samples

@@ -1,0 +1,67 @@
+"""An image's own bytes as its vector."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from lookalike.arrays import Array, allocate, spans
+from lookalike.data import Images, Samples
+from lookalike.features.base import Features, State, require_images
+from lookalike.workers import Workers
+
+LARGEST_THUMBNAIL = 64  # `Images.resized` goes this far without decoding a file again
+USUAL_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Pixels(Features):
+    height: int
+    width: int
+    channels: int
+
+    @classmethod
+    def suited_to(cls, images: Images, size: int | None) -> Self:
+        """Images that share one small size keep it."""
+        height = width = size or USUAL_SIDE
+        sizes = images.sizes
+        if size is None and sizes.max() <= LARGEST_THUMBNAIL and (sizes == sizes[0]).all():
+            height, width = sizes[0].tolist()
+        return cls(height, width, 1 if images.grey else 3)
+
+    @property
+    def name(self) -> str:
+        return "pixels"
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def describe(self) -> str:
+        return f"pixels at {self.width}x{self.height}"
+
+    def extract(self, samples: Samples, workers: Workers) -> Array:
+        pictures = squashed(require_images(samples, self.name), self.image_shape, workers)
+        return pictures.reshape(len(pictures), math.prod(self.image_shape))
+
+    def state(self) -> State:
+        return {"kind": "pixels", **vars(self)}, {}
+
+
+def squashed(images: Images, shape: tuple[int, int, int], workers: Workers) -> Array:
+    """Each whole frame at one size: uint8 (n, height, width, channels)."""
+    height, width, channels = shape
+    if max(height, width) <= LARGEST_THUMBNAIL:
+        return images.resized(height, width, workers, grey=channels == 1)
+    pictures = allocate((len(images), *shape), np.uint8)
+
+    def fill(rows: slice) -> None:
+        for row in range(rows.start, rows.stop):
+            picture = images.read(row, at_least=2 * max(height, width))
+            picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+            pictures[row] = np.reshape(picture.convert("L") if channels == 1 else picture, shape)
+
+    workers.run(fill, spans(len(images), 16), "Resizing images")
+    return pictures
