@@ -21,7 +21,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, whose content replaces `path` whole if the block ends well."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode  # the user's usual one, which some writers don't keep
         yield partial
+        partial.chmod(mode)
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)

@@ -1,0 +1,53 @@
+"""What a user must know before trusting a figure, in sentences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lookalike.data import VALIDATION, Dataset
+from lookalike.result import Evaluation
+from lookalike.selection.plan import Plan
+
+MOST_NAMED = 5
+
+
+def plan_notes(dataset: Dataset, plan: Plan) -> list[str]:
+    notes = []
+    if not len(plan.test):
+        notes.append("There is no test score: no class has two distinct images or groups.")
+    elif len(untested := np.setdiff1d(dataset.labels[plan.training], dataset.labels[plan.test])):
+        names = listed([dataset.classes[label] for label in untested])
+        notes.append(f"Trained on but not evaluated, for want of a test image: {names}.")
+    if conflicts := [rows for rows in plan.duplicates if np.ptp(dataset.labels[rows])]:
+        example = listed([dataset.names[row] for row in conflicts[0]])
+        notes.append(f"{counted(len(conflicts), 'picture')} under two labels, such as {example}.")
+    if len(plan.shared_groups):
+        notes.append(
+            f"{counted(len(plan.shared_groups), 'test image')} in a group that also has training "
+            "images: the given splits cut through groups."
+        )
+    given = dataset.splits[plan.training] == VALIDATION
+    groups = plan.splitter.groups
+    if (given == (plan.folds == 0)).all() and (
+        leaks := np.isin(groups[given], groups[~given]).sum()
+    ):
+        notes.append(
+            f"{counted(leaks, 'image')} of the given validation split with a copy or a group "
+            "among the training images: --folds 5 would keep them apart."
+        )
+    return notes
+
+
+def evaluation_notes(evaluation: Evaluation) -> list[str]:
+    if not evaluation.unseen_classes:
+        return []
+    return [f"Counted as wrong, for want of a training image: {listed(evaluation.unseen_classes)}."]
+
+
+def listed(names: Sequence[object]) -> str:
+    rest = len(names) - MOST_NAMED
+    return ", ".join(map(str, names[:MOST_NAMED])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

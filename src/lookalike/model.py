@@ -1,0 +1,212 @@
+"""A fitted classifier: features, training rows, and the rule that turns vectors into labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from lookalike.arrays import Array, concatenate
+from lookalike.classifiers.calibration import Calibration
+from lookalike.classifiers.linear import Solution, fit_linear, linear_scores
+from lookalike.classifiers.votes import neighbor_weights, vote
+from lookalike.data import Dataset, Inputs, Label, load_inputs, natural_order
+from lookalike.errors import LookalikeError
+from lookalike.features import Features
+from lookalike.metrics import balancing_weights
+from lookalike.neighbors import NeighborIndex
+from lookalike.selection.candidates import LOSS_OF
+from lookalike.selection.duplicates import signatures
+from lookalike.workers import Workers
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """What a model keeps of the images that it was fitted on."""
+
+    vectors: Array
+    labels: Array  # positions in the model's classes
+    hashes: Array
+    signatures: Array  # to recognise near copies
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, dataset: Dataset, vectors: Array, workers: Workers) -> Self:
+        samples = dataset.samples
+        return cls(
+            vectors, dataset.labels, samples.hashes, signatures(samples, workers), dataset.names
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: Label | None  # None, as is `unknown`, where the input could not be read
+    probabilities: dict[Label, float]  # likeliest first
+    unknown: bool | None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    path: str
+    label: Label
+    distance: float
+    row: int  # among the model's training rows
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """Takes paths, folders, PIL images or arrays; a model trained on vectors takes vectors."""
+
+    features: Features
+    classifier: str  # knn, svm or softmax
+    params: dict[str, Any]  # k, metric and weights, or C
+    classes: list[Label]
+    rows: TrainingRows
+    balanced: bool = False  # whether each class weighs the same, however rare
+    weights: Array | None = None  # (classes, d), of a linear classifier
+    bias: Array | None = None
+    calibration: Calibration = field(default_factory=Calibration)
+    unknown_distance: float | None = None
+    white: float | None = None  # the value that stood for white in 12-bit or float images
+    workers: Workers = field(default_factory=Workers.create)
+
+    def predict(self, images: Any) -> Array:
+        """The label of each image."""
+        return np.asarray(self.classes)[self.predict_proba(images).argmax(axis=1)]
+
+    def predict_proba(self, images: Any) -> Array:
+        """Calibrated probabilities, (images, classes)."""
+        return self.probabilities(self.embed(images))
+
+    def classify(
+        self, images: Any, top: int | None = None, exclude: Sequence[str] = ()
+    ) -> list[Prediction]:
+        """A full answer for every input, unreadable ones too, with its `top` likeliest classes."""
+        inputs = self._load(images, exclude)
+        answers = {
+            position: Prediction(inputs.names[position], None, {}, None, reason)
+            for position, reason in inputs.errors.items()
+        }
+        readable = [position for position in range(len(inputs.names)) if position not in answers]
+        if readable:
+            probabilities, unknown = self.judge(self.features.extract(inputs.samples, self.workers))
+            for position, row, is_far in zip(
+                readable, probabilities, unknown.tolist(), strict=True
+            ):
+                ranked = {
+                    self.classes[c]: float(row[c]) for c in np.argsort(-row, kind="stable")[:top]
+                }
+                answers[position] = Prediction(
+                    inputs.names[position], next(iter(ranked)), ranked, is_far
+                )
+        return [answers[position] for position in range(len(inputs.names))]
+
+    def similar(self, image: Any, k: int = 10) -> list[Neighbor]:
+        """The training images nearest to one image, nearest first."""
+        vector = self.embed(image)
+        if len(vector) != 1:
+            raise LookalikeError(f"similar takes one image, and was given {len(vector)}.")
+        distances, rows = self.index.search(vector, k)
+        return [
+            Neighbor(self.rows.names[row], self.classes[self.rows.labels[row]], distance, row)
+            for distance, row in zip(distances[0].tolist(), rows[0].tolist(), strict=True)
+        ]
+
+    def embed(self, images: Any) -> Array:
+        """The vectors that the classifier sees."""
+        return self.features.extract(self._load(images).strict(), self.workers)
+
+    def probabilities(self, vectors: Array) -> Array:
+        if self.classifier == "knn":
+            return self.judge(vectors)[0]
+        assert self.weights is not None and self.bias is not None
+        scores = linear_scores(vectors, self.weights, self.bias, self.workers)
+        return self.calibration.probabilities(scores)
+
+    def judge(self, vectors: Array) -> tuple[Array, Array]:
+        """The probabilities, and whether each vector is far from every training row."""
+        distances, rows = self.index.search(vectors, self.params.get("k", 1))
+        unknown = distances[:, 0] > (
+            np.inf if self.unknown_distance is None else self.unknown_distance
+        )
+        if self.classifier != "knn":
+            return self.probabilities(vectors), unknown
+        weights = neighbor_weights(distances, self.params["weights"], self.metric)
+        if self.row_weights is not None:
+            weights *= self.row_weights[rows]
+        shares = vote(weights, self.rows.labels[rows], len(self.classes))
+        return self.calibration.probabilities(shares), unknown
+
+    def fit(self, start: Solution | None = None) -> Self:
+        """This model, fitted to its rows. For kNN, the rows are all there is."""
+        if self.classifier == "knn":
+            return self
+        solution = fit_linear(
+            self.rows.vectors,
+            self.rows.labels,
+            len(self.classes),
+            LOSS_OF[self.classifier],
+            self.params["C"],
+            sample_weight=self.row_weights,
+            start=start,
+            workers=self.workers,
+        )
+        return replace(self, weights=solution.weights, bias=solution.bias)
+
+    def extended(self, dataset: Dataset, vectors: Array) -> Self:
+        """The same settings, fitted on this model's rows and on these, new classes included."""
+        labels, merged = match_classes(dataset, self.classes)
+        classes = natural_order(merged)
+        position = {str(label): number for number, label in enumerate(classes)}
+        moved = np.array([position[str(label)] for label in merged])
+        old, new = self.rows, TrainingRows.of(dataset, vectors, self.workers)
+        rows = TrainingRows(
+            concatenate([old.vectors, new.vectors]),
+            moved[np.concatenate([old.labels, labels])],
+            np.concatenate([old.hashes, new.hashes]),
+            concatenate([old.signatures, new.signatures]),
+            [*old.names, *new.names],
+        )
+        return replace(self, classes=classes, rows=rows).fit()
+
+    @property
+    def metric(self) -> str:
+        """What "near" means for this model."""
+        return self.params.get("metric", "cosine" if self.features.strength else "l2")
+
+    @cached_property
+    def index(self) -> NeighborIndex:
+        return NeighborIndex(self.rows.vectors, self.metric, workers=self.workers)
+
+    @cached_property
+    def row_weights(self) -> Array | None:
+        return balancing_weights(self.rows.labels) if self.balanced else None
+
+    def _load(self, images: Any, exclude: Sequence[str] = ()) -> Inputs:
+        return load_inputs(images, white=self.white, exclude=exclude, workers=self.workers)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {self.classifier} {self.params} on {self.features.describe()}, "
+            f"{len(self.classes)} classes, {len(self.rows):,} training rows>"
+        )
+
+
+def match_classes(dataset: Dataset, known: Sequence[Label]) -> tuple[Array, list[Label]]:
+    """The rows' labels as positions in a list: `known`, then the other classes that occur."""
+    classes = list(known)
+    position = {str(label): number for number, label in enumerate(classes)}
+    moved = np.zeros(len(dataset.classes), np.intp)
+    for number in np.unique(dataset.labels):
+        label = dataset.classes[number]
+        if str(label) not in position:
+            position[str(label)] = len(classes)
+            classes.append(label)
+        moved[number] = position[str(label)]
+    return moved[dataset.labels], classes

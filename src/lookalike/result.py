@@ -1,0 +1,178 @@
+"""Everything that an experiment found. The report, the terminal and result.json only show it."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from lookalike.arrays import Array
+from lookalike.data import Dataset, Label
+from lookalike.metrics import Score, score
+from lookalike.model import Model
+from lookalike.selection.candidates import CLASSIFIERS, Candidate
+from lookalike.selection.plan import Plan
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """A model's answers for labelled rows that it was not fitted on."""
+
+    rows: Array  # of the data set
+    labels: Array  # positions in `classes`
+    classes: list[Label]  # the model's, then those that it doesn't know
+    probabilities: Array  # (rows, the model's classes)
+    leaked: Array  # which rows are copies of training images
+    left_out: int = 0  # images not scored, because the model was fitted on them
+
+    @cached_property
+    def score(self) -> Score:
+        return score(self.probabilities, self.labels, [str(label) for label in self.classes])
+
+    @cached_property
+    def without_leaks(self) -> Score | None:
+        """None where nothing leaks, or everything does."""
+        if self.leaked.all() or not self.leaked.any():
+            return None
+        clean = ~self.leaked
+        return score(self.probabilities[clean], self.labels[clean], list(self.score.per_class))
+
+    @property
+    def accuracy(self) -> float:
+        return self.score.accuracy
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.score.interval
+
+    @property
+    def count(self) -> int:
+        return self.score.count
+
+    @property
+    def unseen_classes(self) -> list[Label]:
+        """Classes that the model has no example of. Their images count as wrong."""
+        return self.classes[self.probabilities.shape[1] :]
+
+    def to_json(self) -> dict[str, Any]:
+        clean = self.without_leaks
+        return {
+            **self.score.to_json(),
+            "left_out": self.left_out,
+            "unseen_classes": [str(label) for label in self.unseen_classes],
+            "leaked": int(self.leaked.sum()),
+            "without_leaks": clean
+            and {"accuracy": clean.accuracy, "interval": clean.interval, "count": clean.count},
+        }
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        return f"<Evaluation: {self.accuracy:.2%} of {self.count:,} ({low:.1%} to {high:.1%})>"
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A training image that the other training images would label differently."""
+
+    row: int  # of the data set
+    path: str
+    label: str
+    suggested: str
+    margin: float  # the suggestion's probability less the label's
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A few test images, right and wrong, beside their nearest training images."""
+
+    positions: Array  # (m,), in the test's `Evaluation`
+    neighbors: Array  # (m, up to 10), rows of the data set
+    distances: Array
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    dataset: Dataset
+    plan: Plan
+    model: Model
+    measure: str  # what tuning aimed at: accuracy or balanced
+    seed: int
+    candidates: list[Candidate]
+    chosen: Candidate
+    suspects: list[Suspect]  # likeliest first
+    checked_labels: int  # how many training images had an out-of-fold prediction
+    test: Evaluation | None = None  # None if the test set was left unused, or is empty
+    examples: Examples | None = None
+    final: bool = False  # whether the model was refitted on the test rows after the test
+    notes: list[str] = field(default_factory=list)  # what the user should know, in sentences
+    earlier_tests: int = 0  # runs beside this one that scored the same test set
+    folder: Path | None = None  # where the run was saved
+
+    @property
+    def classes(self) -> list[Label]:
+        return self.model.classes
+
+    @property
+    def ladder(self) -> list[Candidate]:
+        """The best candidate of each classifier on each kind of features."""
+        rungs: dict[str, dict[str, Candidate]] = {}
+        for candidate in self.candidates:
+            rung = rungs.setdefault(candidate.features, {})
+            rival = rung.get(candidate.classifier, candidate)
+            rung[candidate.classifier] = max(rival, candidate, key=self._standing)
+        return [rung[name] for rung in rungs.values() for name in CLASSIFIERS if name in rung]
+
+    @property
+    def test_fingerprint(self) -> str:
+        """The same for any run that tests on these images, whatever their names and order."""
+        return xxhash.xxh3_64_hexdigest(np.sort(self.dataset.samples.hashes[self.plan.test]).data)
+
+    def describe_validation(self) -> str:
+        folds = self.plan.folds
+        scored = np.count_nonzero(folds >= 0)
+        if self.chosen.validation_accuracy is None:
+            return "no validation"
+        if folds.max() == 0:
+            return f"a validation split of {scored:,}"
+        return f"{folds.max() + 1}-fold cross-validation on {scored:,}"
+
+    def to_json(self) -> dict[str, Any]:
+        names = self.dataset.names
+        test = self.test and {
+            **self.test.to_json(),
+            "fingerprint": self.test_fingerprint,
+            "earlier_runs": self.earlier_tests,
+        }
+        return {
+            "format": FORMAT_VERSION,
+            "data": self.dataset.name,
+            "classes": [str(label) for label in self.classes],
+            "skipped": [asdict(skipped) for skipped in self.dataset.skipped],
+            "counts": {"train": len(self.plan.training), "test": len(self.plan.test)},
+            "seed": self.seed,
+            "measure": self.measure,
+            "validation": self.describe_validation(),
+            "candidates": [asdict(candidate) for candidate in self.candidates],
+            "chosen": asdict(self.chosen),
+            "features": self.model.features.describe(),
+            "test": test,
+            "final": self.final,
+            "duplicates": [[names[row] for row in rows] for rows in self.plan.duplicates],
+            "leaks": [{"test": names[a], "train": names[b]} for a, b in self.plan.leaks.tolist()],
+            "checked_labels": self.checked_labels,
+            "suspects": [
+                {key: value for key, value in asdict(suspect).items() if key != "row"}
+                for suspect in self.suspects
+            ],
+            "notes": self.notes,
+        }
+
+    def _standing(self, candidate: Candidate) -> tuple[float, bool]:
+        return candidate.measured(self.measure) or 0.0, candidate is self.chosen
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.model!r}, tested {self.test!r}>"
