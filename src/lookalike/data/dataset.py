@@ -1,0 +1,106 @@
+"""What every reader returns."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lookalike.arrays import Array
+from lookalike.data.files import Exclusions
+from lookalike.data.images import Images, select
+from lookalike.data.labels import Label
+from lookalike.data.vectors import Vectors
+from lookalike.errors import LookalikeError
+from lookalike.workers import Workers
+
+Samples: TypeAlias = Images | Vectors
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    samples: Samples
+    labels: Array = field(repr=False)  # (n,) positions in `classes`
+    classes: list[Label]
+    names: Sequence[str] = field(repr=False)  # relative to the source
+    splits: Array = field(repr=False)  # (n,) TRAIN, VALIDATION or TEST
+    groups: Array | None = field(default=None, repr=False)  # (n,) ids of rows that stay together
+    skipped: list[Skipped] = field(default_factory=list, repr=False)
+    layout: str = "arrays"  # what was understood, in words
+    name: str = "data"  # short, and fit to name a folder
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: ArrayLike | slice) -> Self:
+        """Some of the rows, with the same list of classes."""
+        chosen = select(np.arange(len(self)), rows)
+        return replace(
+            self,
+            samples=self.samples.take(chosen),
+            labels=self.labels[chosen],
+            names=Names([(self.names, len(self))], chosen),
+            splits=self.splits[chosen],
+            groups=None if self.groups is None else self.groups[chosen],
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of one call to `load_dataset`, as the readers need them."""
+
+    workers: Workers
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    columns: dict[str, str] = field(default_factory=dict)  # by role: image, label, split, group
+    class_level: int | None = None
+    known_classes: frozenset[str] = frozenset()
+    white: float | None = None
+    lenient: bool = False
+    labelled: bool = True
+
+
+class Names(Sequence[str]):
+    """Row names, spelled only when asked for.
+
+    Each part is a count with either its names or the name of its array, as in `x_train[7]`.
+    """
+
+    def __init__(
+        self, parts: Sequence[tuple[str | Sequence[str] | Array, int]], rows: Array | None = None
+    ) -> None:
+        self._parts = parts
+        self._starts = list(accumulate((count for _, count in parts), initial=0))
+        self._rows = range(self._starts[-1]) if rows is None else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        row = int(self._rows[index])
+        part = bisect_right(self._starts, row) - 1
+        names, offset = self._parts[part][0], row - self._starts[part]
+        return f"{names}[{offset}]" if isinstance(names, str) else str(names[offset])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def concatenate_samples(parts: Sequence[Samples]) -> Samples:
+    if len(parts) == 1:
+        return parts[0]
+    images = [part for part in parts if isinstance(part, Images)]
+    vectors = [part for part in parts if isinstance(part, Vectors)]
+    if images and vectors:
+        raise LookalikeError("Images and ready-made vectors can't be mixed: give one kind.")
+    return Images.concatenate(images) if images else Vectors.concatenate(vectors)

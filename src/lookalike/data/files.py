@@ -1,0 +1,143 @@
+"""Files, on disk or inside an archive, by their relative names."""
+
+import fnmatch
+import mmap
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from lookalike.disk import cache_folder
+from lookalike.errors import LookalikeError
+
+_LITTER = re.compile(
+    r"/(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|lost\+found|Thumbs\.db|desktop\.ini)/)",
+    re.IGNORECASE,
+)
+
+
+class Packed:
+    """A file inside an archive or a table. It pickles as its own bytes."""
+
+    __slots__ = ("read", "size")
+
+    def __init__(self, read: Callable[[], bytes], size: int) -> None:
+        self.read = read
+        self.size = size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed, (partial(bytes, self.read()), self.size)
+
+
+File: TypeAlias = str | Packed  # a path, or a member
+Tree: TypeAlias = dict[str, File]  # by relative name, with "/" between the parts
+
+
+def content(file: File) -> bytes:
+    if isinstance(file, Packed):
+        return file.read()
+    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs as much as the read)
+        return stream.readall()
+
+
+def size_of(file: File) -> int:
+    if isinstance(file, Packed):
+        return file.size
+    with suppress(OSError, ValueError):
+        return Path(file).stat().st_size
+    return 0
+
+
+def suffix_of(name: str) -> str:
+    """The lower-case extension, with its dot."""
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > name.rfind("/") else ""
+
+
+def printable(name: str) -> str:
+    """A file name with the bytes that are not UTF-8 spelled out, so that it can be saved."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+class Spool:
+    """Members laid end to end in one file, by default a nameless one in the cache."""
+
+    def __init__(self, file: IO[bytes] | None = None) -> None:
+        self.file = file or tempfile.TemporaryFile(dir=cache_folder("scratch"))  # noqa: SIM115
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+    def add(self, stream: IO[bytes]) -> Packed:
+        """Append a member. All are added before any is read."""
+        start = self.file.tell()
+        shutil.copyfileobj(stream, self.file)
+        return self.member(start, self.file.tell() - start)
+
+    def member(self, start: int, size: int) -> Packed:
+        return Packed(partial(self._read, start, size), size)
+
+    def _read(self, start: int, size: int) -> bytes:
+        return self._view[start : start + size] if size else b""
+
+    @cached_property
+    def _view(self) -> mmap.mmap:
+        self.file.flush()
+        return mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+class Exclusions:
+    """The user's --exclude patterns. Each may match a file, a folder, or a run of folders."""
+
+    def __init__(self, patterns: str | Iterable[str] = (), roots: Iterable[str] = ()) -> None:
+        globs = []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            glob = os.fspath(pattern).replace("\\", "/").removeprefix("./").replace("**/", "")
+            globs += [glob, *(glob.removeprefix(f"{root}/") for root in roots)]
+        self._patterns = [re.compile(fnmatch.translate(f"*/{g.strip('/')}/*")) for g in set(globs)]
+
+    def match(self, name: str) -> bool:
+        return bool(self._patterns) and any(p.match(f"/{name}/") for p in self._patterns)
+
+    def hide(self, name: str) -> bool:
+        """Whether a name is excluded, hidden, or an operating system's litter."""
+        return bool(_LITTER.search(f"/{name}/")) or self.match(name)
+
+
+def walk(root: Path, exclusions: Exclusions) -> Tree:
+    """Every visible file under a folder, in order of name."""
+    tree: Tree = {}
+    links_followed = set()
+    pending = [("", str(root.absolute()), [root.resolve()])]
+    while pending:
+        prefix, folder, route = pending.pop()  # route: the real folders that led here
+        try:
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            raise LookalikeError(
+                f"Can't open the folder {root / prefix} ({error.strerror}): "
+                "mend its permissions, or leave it out with --exclude."
+            ) from error
+        for entry in entries:
+            name = prefix + printable(entry.name)
+            if exclusions.hide(name):
+                continue
+            if entry.is_file(follow_symlinks=False):
+                tree[name] = entry.path
+            elif os.path.isdir(entry):  # noqa: PTH112
+                place = route[-1] / entry.name
+                target = place.resolve()
+                if entry.is_symlink():
+                    if place in links_followed or any(r.is_relative_to(target) for r in route):
+                        continue
+                    links_followed.add(place)
+                pending.append((f"{name}/", entry.path, [*route, target]))
+            elif os.path.isfile(entry) or not os.path.exists(entry):  # noqa: PTH110, PTH113
+                tree[name] = entry.path  # a dead link is reported when it is read; a pipe, never
+    return dict(sorted(tree.items()))

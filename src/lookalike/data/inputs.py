@@ -1,0 +1,145 @@
+"""Unlabelled inputs, as `predict` and `embed` are given them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from lookalike.arrays import Array
+from lookalike.data.archives import is_archive
+from lookalike.data.dataset import Dataset, Names, Options, Samples, concatenate_samples
+from lookalike.data.decode import Source, decode
+from lookalike.data.files import Exclusions, printable, suffix_of
+from lookalike.data.folders import pictures_in
+from lookalike.data.images import Images
+from lookalike.data.labels import natural_key
+from lookalike.data.named import dataset_named
+from lookalike.data.objects import as_array, as_list, is_path
+from lookalike.data.pixels import Unreadable, extent_of, to_bytes
+from lookalike.data.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
+from lookalike.data.vectors import Vectors
+from lookalike.errors import LookalikeError
+from lookalike.workers import Workers
+
+Expect: TypeAlias = Literal["vectors", "grey", "colour"]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    samples: Samples  # the readable ones, in order
+    names: Sequence[str]  # of every input
+    errors: dict[int, str]  # the reason, by position in `names`
+
+    def strict(self) -> Samples:
+        """The samples, if every input could be read."""
+        for position, reason in self.errors.items():
+            raise LookalikeError(
+                f"Can't read {self.names[position]} ({reason}): mend it or leave it out."
+            )
+        return self.samples
+
+
+def read_image(path: str | os.PathLike[str]) -> Array:
+    """An image as uint8 (height, width, 3): upright, at full size, composited on white."""
+    try:
+        pixels = decode(str(Path(path).expanduser()) if is_path(path) else path).pixels  # type: ignore[arg-type]
+        extent = extent_of(pixels)
+    except Unreadable as error:
+        raise LookalikeError(f"Can't read {path} ({error}): give a sound image file.") from error
+    pixels = to_bytes(pixels, extent.white() if extent else 255)
+    return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), order="C")
+
+
+def load_inputs(
+    inputs: Any,
+    *,
+    white: float | None = None,
+    exclude: str | Iterable[str] = (),
+    expect: Expect | None = None,
+    workers: Workers | None = None,
+) -> Inputs:
+    """Read one or many paths (images, folders, archives, data files), PIL images or arrays.
+
+    `expect` says what a model was trained on. It settles whether an (h, w) array is vectors or
+    one grey image, and whether (3, h, w) is three grey images or one in colour.
+    """
+    if isinstance(inputs, Inputs):
+        return inputs
+    if isinstance(inputs, Dataset):
+        return Inputs(inputs.samples, inputs.names, {})
+    if isinstance(inputs, Images | Vectors):
+        return Inputs(inputs, Names([("x", len(inputs))]), {})
+    options = Options(
+        workers or Workers.create(), Exclusions(exclude), white=white, lenient=True, labelled=False
+    )
+    if is_path(inputs) or isinstance(inputs, Image.Image | bytes):
+        inputs = [inputs]
+    if (array := as_array(inputs)) is not None:
+        return _from_array(array, expect, options)
+
+    # Runs of separate images are read together; a data file comes as a finished piece.
+    pieces: list[Inputs | list[tuple[str, Source]]] = []
+    for position, item in enumerate(as_list(inputs)):
+        piece = _expand(item, options) if is_path(item) else [(f"x[{position}]", item)]
+        if isinstance(piece, list) and pieces and isinstance(pieces[-1], list):
+            pieces[-1] += piece
+        else:
+            pieces.append(piece)
+    return _join([p if isinstance(p, Inputs) else _read(p, options) for p in pieces or [[]]])
+
+
+def _from_array(array: Array, expect: Expect | None, options: Options) -> Inputs:
+    is_one = (
+        array.ndim <= 1
+        or (array.ndim == 2 and expect in ("grey", "colour"))
+        or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
+        or (array.ndim == 3 and len(array) == 3 and expect == "colour")
+    )
+    array = np.atleast_1d(array)[None] if is_one else array
+    names = Names([("x", len(array))])
+    if array.ndim == 2:
+        return Inputs(Vectors.checked(array, names), names, {})
+    return Inputs(Images.from_array(array, options.white, options.workers), names, {})
+
+
+def _expand(item: Any, options: Options) -> Inputs | list[tuple[str, Source]]:
+    name = printable(os.fspath(item))
+    path = Path(item).expanduser()
+    if os.path.isdir(path) or (is_archive(path) and os.path.isfile(path)):  # noqa: PTH112, PTH113
+        tree = tree_of(path, options.exclusions)
+        if pictures := pictures_in(tree):
+            prefix = "" if name == "." else name.rstrip("/\\") + "/"
+            return [
+                (prefix + inner, pictures[inner]) for inner in sorted(pictures, key=natural_key)
+            ]
+        dataset = read_tree(tree, path, options)
+    elif suffix_of(name) in DATA_FILE_SUFFIXES or "-idx" in name or dataset_named(name):
+        dataset = read_path(item, options)
+    else:
+        return [] if options.exclusions.match(name) else [(name, str(path.absolute()))]
+    count = len(dataset)
+    unread = [entry.path for entry in dataset.skipped]
+    errors = {count + position: entry.reason for position, entry in enumerate(dataset.skipped)}
+    return Inputs(dataset.samples, Names([(dataset.names, count), (unread, len(unread))]), errors)
+
+
+def _read(entries: list[tuple[str, Source]], options: Options) -> Inputs:
+    sources = [source for _, source in entries]
+    images, errors = Images.from_sources(sources, options.white, options.workers)
+    return Inputs(images, [name for name, _ in entries], errors)
+
+
+def _join(pieces: list[Inputs]) -> Inputs:
+    if len(pieces) == 1:
+        return pieces[0]
+    errors, start = {}, 0
+    for piece in pieces:
+        errors |= {start + position: reason for position, reason in piece.errors.items()}
+        start += len(piece.names)
+    readable = [piece.samples for piece in pieces if len(piece.samples)] or [pieces[0].samples]
+    names = Names([(piece.names, len(piece.names)) for piece in pieces])
+    return Inputs(concatenate_samples(readable), names, errors)

@@ -1,0 +1,78 @@
+"""Ready-made vectors, such as embeddings from elsewhere."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xxhash import xxh3_64_intdigest
+
+from lookalike import arrays
+from lookalike.arrays import Array
+from lookalike.data.images import select
+from lookalike.errors import LookalikeError
+
+
+class Vectors:
+    """An (n, d) array, and the hashes of the images that it was made from, if they are known."""
+
+    def __init__(self, array: Array, hashes: Array | None = None) -> None:
+        self.array = array
+        self._given_hashes = hashes
+
+    @classmethod
+    def checked(cls, array: Array, names: Sequence[str], hashes: Array | None = None) -> Self:
+        """Vectors from a user's array, which must hold finite numbers."""
+        if array.dtype.kind not in "buif" or not array.shape[1]:
+            raise LookalikeError(
+                f"An array of {array.dtype} with shape {array.shape} holds no vectors: "
+                "give one row of numbers for each sample."
+            )
+        for block in arrays.blocks(array) if array.dtype.kind == "f" else ():
+            finite = np.isfinite(array[block]).all(axis=1)
+            if not finite.all():
+                row = block.start + int(finite.argmin())
+                raise LookalikeError(
+                    f"NaN or infinity in row {row} ({names[row]}): mend it or leave it out."
+                )
+        if array.dtype == bool:
+            array = array.view(np.uint8)
+        return cls(array.astype(array.dtype.newbyteorder("="), copy=False), hashes)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lengths = sorted({part.array.shape[1] for part in parts})
+        if len(lengths) > 1:
+            raise LookalikeError(
+                f"Some vectors have {lengths[0]} values and others {lengths[-1]}: "
+                "make them all with the same features."
+            )
+        hashes = np.concatenate([part.hashes for part in parts])
+        return cls(arrays.concatenate([part.array for part in parts]), hashes)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} vectors of {self.array.shape[1]:,} values>"
+
+    def take(self, rows: ArrayLike | slice) -> Self:
+        chosen = select(np.arange(len(self)), rows)
+        hashes = vars(self).get("hashes", self._given_hashes)
+        return type(self)(
+            arrays.take(self.array, chosen), None if hashes is None else hashes[chosen]
+        )
+
+    @cached_property
+    def hashes(self) -> Array:
+        """(n,) uint64: of the source images if known, else of the values."""
+        return self.value_hashes() if self._given_hashes is None else self._given_hashes
+
+    def value_hashes(self) -> Array:
+        """(n,) uint64, equal for equal rows whatever their types."""
+        hashes = np.empty(len(self), np.uint64)
+        for block in arrays.blocks(self.array, 2**19):
+            values = np.add(self.array[block], 0.0, dtype=np.float64, order="C")  # -0.0 becomes 0.0
+            hashes[block] = list(map(xxh3_64_intdigest, values))
+        return hashes
