@@ -1,9 +1,11 @@
 """Scoring a model on labelled images that it was not fitted on."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from lookalike.arrays import Array, take
-from lookalike.data import TEST, Dataset
+from lookalike.data import TEST, Dataset, Label
 from lookalike.errors import LookalikeError
 from lookalike.model import Model, match_classes
 from lookalike.result import Evaluation, Examples
@@ -13,8 +15,25 @@ EXAMPLES = 12
 NEIGHBORS = 10
 
 
+@dataclass(frozen=True)
+class Unseen:
+    """The rows of a data set that can test a model. The fields are as in `Evaluation`."""
+
+    rows: Array
+    labels: Array
+    classes: list[Label]
+    leaked: Array
+    left_out: int
+
+
 def evaluate(model: Model, dataset: Dataset) -> Evaluation:
-    """Score the test split if there is one, else every row, less what the model was fitted on.
+    unseen = unseen_rows(model, dataset)
+    vectors = model.features.extract(dataset.samples.take(unseen.rows), model.workers)
+    return Evaluation(probabilities=model.probabilities(vectors), **vars(unseen))
+
+
+def unseen_rows(model: Model, dataset: Dataset) -> Unseen:
+    """The test split if there is one, else every row, less what the model was fitted on.
 
     A given test split keeps its near copies, so that its figure compares with published ones;
     the accuracy without them is reported too.
@@ -36,11 +55,7 @@ def evaluate(model: Model, dataset: Dataset) -> Evaluation:
             f"{dataset.name} has none of the model's classes (it has {classes[labels[0]]!r}, the "
             f"model {model.classes[0]!r}): label its images with the model's class names."
         )
-    vectors = model.features.extract(samples.take(np.flatnonzero(fresh)), model.workers)
-    probabilities = model.probabilities(vectors)
-    return Evaluation(
-        rows[fresh], labels, classes, probabilities, copies[fresh], int((~fresh).sum())
-    )
+    return Unseen(rows[fresh], labels, classes, copies[fresh], int((~fresh).sum()))
 
 
 def pick_examples(model: Model, test: Evaluation, vectors: Array, training: Array) -> Examples:

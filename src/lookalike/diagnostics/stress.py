@@ -1,0 +1,155 @@
+"""Accuracy under the classic difficulties of recognition, on images that the model hasn't seen."""
+
+from dataclasses import asdict, dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lookalike.arrays import Array, spans
+from lookalike.data import Dataset, Images, Vectors
+from lookalike.diagnostics.distortions import DISTORTIONS, distort
+from lookalike.diagnostics.evaluation import unseen_rows
+from lookalike.diagnostics.variation import Variation, measure_variation
+from lookalike.errors import LookalikeError
+from lookalike.features.base import GivenVectors
+from lookalike.metrics import wilson_interval
+from lookalike.model import Model
+from lookalike.selection.splits import Splitter
+
+LARGEST_SAMPLE = 1_000  # its 95% interval is within three points either way
+SMALLEST_SAMPLE = 30
+
+
+@dataclass(frozen=True)
+class Difficulty:
+    name: str
+    description: str
+    strengths: list[str]  # mildest first
+    accuracies: list[float]
+
+
+@dataclass(frozen=True, repr=False)
+class Stress:
+    features: str
+    classifier: str
+    seed: int
+    sample: Dataset  # the images that were distorted
+    available: int  # the unseen images that they were drawn from
+    left_out: int  # images not used, because the model was fitted on them
+    accuracy: float  # on the sample as it is
+    interval: tuple[float, float]
+    difficulties: list[Difficulty]
+    variation: list[Variation]  # widest first
+    example: list[Image.Image]  # one image of the sample, then its distortions, in their order
+
+    @property
+    def count(self) -> int:
+        return len(self.sample)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "data": self.sample.name,
+            "seed": self.seed,
+            "count": self.count,
+            "available": self.available,
+            "left_out": self.left_out,
+            "accuracy": self.accuracy,
+            "interval": self.interval,
+            "difficulties": [asdict(difficulty) for difficulty in self.difficulties],
+            "variation": [
+                {key: value for key, value in vars(each).items() if key != "ranked"}
+                for each in self.variation
+            ],
+        }
+
+    def __repr__(self) -> str:
+        harshest = ", ".join(f"{each.name} {each.accuracies[-1]:.1%}" for each in self.difficulties)
+        return f"<Stress: {self.accuracy:.1%} of {self.count:,} as they are; at worst {harshest}>"
+
+
+def stress(model: Model, dataset: Dataset, *, most: int | None = None, seed: int = 0) -> Stress:
+    """Distort at most `most` unseen images: by default, as many as take about a minute or less."""
+    _check(model, dataset, most)
+    unseen = unseen_rows(model, dataset)
+    keys = Splitter.of(dataset, np.arange(len(dataset)), seed).keys[unseen.rows]
+    drawn = _stratified(unseen.labels, keys, most or _affordable(model))
+    sample, labels, keys = dataset.take(unseen.rows[drawn]), unseen.labels[drawn], keys[drawn]
+    images = sample.samples
+    assert isinstance(images, Images)
+    workers = model.workers
+
+    def pictures(row: int) -> list[Image.Image]:
+        picture = _reduced(images, row, _working_side(model))
+        return [picture, *distort(picture, int(keys[row]))]
+
+    def count_right(rows: slice) -> Array:
+        batch = [each for row in range(rows.start, rows.stop) for each in pictures(row)[1:]]
+        vectors = model.features.extract(Images.from_pictures(batch), workers.quiet())
+        answers = model.probabilities(vectors).argmax(axis=1).reshape(rows.stop - rows.start, -1)
+        return (answers == labels[rows, None]).sum(axis=0)
+
+    vectors = model.features.extract(images, workers)
+    probabilities = model.probabilities(vectors)
+    correct = probabilities.argmax(axis=1) == labels
+    batches = spans(len(sample), 1 if model.features.strength > 1 else 16)
+    right = np.sum(list(workers.map(count_right, batches, "Distorting images")), axis=0)
+    accuracies = (right / len(sample)).reshape(len(DISTORTIONS), -1).tolist()
+    return Stress(
+        features=model.features.describe(),
+        classifier=model.classifier,
+        seed=seed,
+        sample=sample,
+        available=len(unseen.rows),
+        left_out=unseen.left_out,
+        accuracy=float(correct.mean()),
+        interval=wilson_interval(int(correct.sum()), len(sample)),
+        difficulties=[
+            Difficulty(each.name, each.description, [*map(each.wording.format, each.amounts)], row)
+            for each, row in zip(DISTORTIONS, accuracies, strict=True)
+        ],
+        variation=measure_variation(model, vectors, labels, sample.names),
+        example=pictures(int(np.argmax(probabilities.max(axis=1) * correct))),
+    )
+
+
+def _check(model: Model, dataset: Dataset, most: int | None) -> None:
+    if isinstance(model.features, GivenVectors):
+        raise LookalikeError(
+            "stress distorts images, and this model was trained on ready-made vectors: "
+            "train one on the images themselves."
+        )
+    if isinstance(dataset.samples, Vectors):
+        raise LookalikeError(
+            f"stress distorts images, and {dataset.name} holds vectors: give it labelled images."
+        )
+    if most is not None and not (isinstance(most, Integral) and most >= 1):
+        raise LookalikeError(f"--most takes a whole number from 1 up, not {most!r}.")
+
+
+def _affordable(model: Model) -> int:
+    return 100 if model.features.strength > 1 else LARGEST_SAMPLE
+
+
+def _working_side(model: Model) -> int:
+    return 256 if model.features.strength > 1 else 128
+
+
+def _stratified(labels: Array, keys: Array, count: int) -> Array:
+    """`count` positions, each class keeping its share, drawn in the order of the random keys."""
+    order = np.lexsort((keys, labels))
+    labels = labels[order]
+    firsts = np.searchsorted(labels, labels)
+    # A class's rows are spaced evenly over 0..1, from a random start, so small ones get a chance.
+    starts = keys[order][firsts] % 2**32 / 2**32
+    places = (np.arange(len(order)) - firsts + starts) / np.bincount(labels)[labels]
+    return order[np.argsort(places, kind="stable")[:count]]
+
+
+def _reduced(images: Images, row: int, side: int) -> Image.Image:
+    """The picture, with no more detail than the features can use."""
+    picture = images.read(row, at_least=side)
+    scale = min(1, side / min(picture.size), 4 * side / max(picture.size))
+    width, height = (max(1, round(length * scale)) for length in picture.size)
+    return picture.resize((width, height), Image.Resampling.BICUBIC)

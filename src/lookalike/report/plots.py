@@ -1,0 +1,155 @@
+"""Where things go in a plot. The `plot` macro draws them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lookalike.metrics import Score
+from lookalike.report.page import CLASSIFIER_NAMES, percent
+from lookalike.result import Result
+from lookalike.selection.candidates import Candidate
+
+MOST_TICKS = 7
+INSET = 4  # percent of the width that stays free beside the first and the last point
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: dict[float, str]
+    scale: Callable[[float], float] = float
+    inset: float = 0
+
+    def place(self, value: float) -> float:
+        """How far along the axis the value lies, in percent."""
+        low, high = self.scale(self.low), self.scale(self.high)
+        share = (self.scale(value) - low) / (high - low) if high > low else 0.5
+        return round(self.inset + share * (100 - 2 * self.inset), 2)
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    low: float  # the band around it
+    high: float
+    tooltip: str
+    radius: float = 3
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    x: Axis
+    y: Axis
+    series: dict[str, list[Point]]
+
+
+def tuning_plots(result: Result) -> dict[str, list[Plot]]:
+    """For each kind of features, the chosen one first: accuracy against k, and against C."""
+    validated = [each for each in result.candidates if each.validation_accuracy is not None]
+    plots = {}
+    for features in dict.fromkeys(each.features for each in (result.chosen, *validated[::-1])):
+        tried = [each for each in validated if each.features == features]
+        votes = _vote_curves([each for each in tried if each.classifier == "knn"], result.measure)
+        linear = {
+            name: curve
+            for classifier, name in CLASSIFIER_NAMES.items()
+            if classifier != "knn"
+            if (curve := [each for each in tried if each.classifier == classifier])
+        }
+        panels = [
+            (title, label, parameter, curves)
+            for title, label, parameter, curves in (
+                ("Nearest neighbours", "k, the neighbours that vote", "k", votes),
+                ("Linear classifiers", "C: a larger one fits more closely", "C", linear),
+            )
+            if any(len(curve) > 1 for curve in curves.values())
+        ]
+        if panels:
+            # One scale for both panels, so that they can be compared by eye.
+            drawn = [each for *_, curves in panels for curve in curves.values() for each in curve]
+            y = _percent_axis([accuracy for each in drawn for accuracy in each.fold_accuracies])
+            plots[features] = [_tuning_plot(*panel, y, result.chosen) for panel in panels]
+    return plots
+
+
+def calibration_plot(score: Score) -> Plot:
+    fullest = max(each.count for each in score.calibration)
+    points = [
+        Point(
+            each.confidence,
+            each.accuracy,
+            each.accuracy,
+            each.accuracy,
+            f"{percent(each.confidence, 0)} sure, {percent(each.accuracy, 0)} right: "
+            f"{each.count:,} of the images",
+            radius=round(2.5 + 7 * math.sqrt(each.count / fullest), 1),
+        )
+        for each in score.calibration
+    ]
+    axis = _percent_axis([0, 1])
+    return Plot("How often it was right", "How sure it was", axis, axis, {"": points})
+
+
+def _vote_curves(candidates: list[Candidate], measure: str) -> dict[str, list[Candidate]]:
+    """A curve for each metric, under the weighting that served it best."""
+    curves = {}
+    for metric in sorted({each.params["metric"] for each in candidates}):
+        own = [each for each in candidates if each.params["metric"] == metric]
+        # One neighbour is tried under one weighting only, and belongs to every curve.
+        best = max(own, key=lambda each: (each.params["k"] > 1, each.measured(measure) or 0))
+        weights = best.params["weights"]
+        curves[f"{metric}, {weights}"] = [
+            each for each in own if each.params["weights"] == weights or each.params["k"] == 1
+        ]
+    return curves
+
+
+def _tuning_plot(
+    title: str,
+    label: str,
+    parameter: str,
+    curves: dict[str, list[Candidate]],
+    y: Axis,
+    chosen: Candidate,
+) -> Plot:
+    def point(candidate: Candidate) -> Point:
+        accuracy, folds = candidate.validation_accuracy or 0, candidate.fold_accuracies
+        tooltip = f"{candidate.describe()}: {percent(accuracy)}"
+        x = candidate.params[parameter]
+        return Point(x, accuracy, min(folds), max(folds), tooltip, chosen=candidate == chosen)
+
+    series = {name: sorted(map(point, curve), key=lambda p: p.x) for name, curve in curves.items()}
+    values = sorted({each.x for points in series.values() for each in points})
+    return Plot(title, label, _log_axis(values), y, series)
+
+
+def _log_axis(values: Sequence[float]) -> Axis:
+    """Ticks at those of the sorted values that leave each other room."""
+    room = math.log(values[-1] / values[0]) / (MOST_TICKS + 1)
+    ticks = [values[0]]
+    for value in values[1:]:
+        if math.log(value / ticks[-1]) >= room * len(_short(value)) / 4:
+            ticks.append(value)
+    return Axis(values[0], values[-1], {tick: _short(tick) for tick in ticks}, math.log, INSET)
+
+
+def _short(value: float) -> str:
+    if 0.001 <= value < 100_000:
+        return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
+    mantissa, exponent = f"{value:.1e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}"
+
+
+def _percent_axis(shares: Sequence[float]) -> Axis:
+    """Round ticks that take in all the shares."""
+    least, most = 100 * min(shares), 100 * max(shares)
+    step = next(step for step in (1, 2, 5, 10, 20) if most - least <= 5 * step)
+    low = min(math.floor(least / step) * step, 100 - step)
+    high = max(math.ceil(most / step) * step, low + step)
+    ticks = {tick / 100: f"{tick}%" for tick in range(low, high + 1, step)}
+    return Axis(low / 100, high / 100, ticks)
