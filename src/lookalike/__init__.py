@@ -7,11 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lookalike.api import add as add
-    from lookalike.api import evaluate as evaluate
-    from lookalike.api import load as load
-    from lookalike.api import stress as stress
-    from lookalike.api import train as train
+    from lookalike.api.datasets import embed as embed
+    from lookalike.api.datasets import inspect as inspect
+    from lookalike.api.models import add as add
+    from lookalike.api.models import evaluate as evaluate
+    from lookalike.api.models import export_onnx as export_onnx
+    from lookalike.api.models import load as load
+    from lookalike.api.models import stress as stress
+    from lookalike.api.training import train as train
     from lookalike.classifiers.losses import hinge_loss as hinge_loss
     from lookalike.classifiers.losses import softmax_loss as softmax_loss
     from lookalike.data import Dataset as Dataset
@@ -38,15 +41,18 @@ _HOMES = {
     "Model": "model",
     "NeighborIndex": "neighbors",
     "Result": "result",
-    "add": "api",
-    "evaluate": "api",
+    "add": "api.models",
+    "embed": "api.datasets",
+    "evaluate": "api.models",
+    "export_onnx": "api.models",
     "hinge_loss": "classifiers.losses",
-    "load": "api",
+    "inspect": "api.datasets",
+    "load": "api.models",
     "load_dataset": "data",
     "read_image": "data",
     "softmax_loss": "classifiers.losses",
-    "stress": "api",
-    "train": "api",
+    "stress": "api.models",
+    "train": "api.training",
 }
 __all__ = list(_HOMES)
 

@@ -52,3 +52,8 @@ def concatenate(parts: Sequence[Array]) -> Array:
     """`np.concatenate` in bounded memory."""
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     return np.concatenate(parts, out=allocate(shape, np.result_type(*parts)))
+
+
+def contiguous(array: Array) -> Array:
+    """The array itself if it is in C order, else such a copy, in bounded memory."""
+    return array if array.flags.c_contiguous else concatenate([array])

@@ -30,3 +30,10 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Text becomes UTF-8; the stray bytes of a file name that is not Unicode become escapes."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    with replacing(path) as partial:
+        partial.write_bytes(data)

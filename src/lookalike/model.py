@@ -1,9 +1,10 @@
 """A fitted classifier: features, training rows, and the rule that turns vectors into labels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -107,12 +108,12 @@ class Model:
                 )
         return [answers[position] for position in range(len(inputs.names))]
 
-    def similar(self, image: Any, k: int = 10) -> list[Neighbor]:
-        """The training images nearest to one image, nearest first."""
+    def similar(self, image: Any, k: int | None = None) -> list[Neighbor]:
+        """The `k` training images nearest to one image, nearest first; by default up to 10."""
         vector = self.embed(image)
         if len(vector) != 1:
             raise LookalikeError(f"similar takes one image, and was given {len(vector)}.")
-        distances, rows = self.index.search(vector, k)
+        distances, rows = self.index.search(vector, min(10, len(self.rows)) if k is None else k)
         return [
             Neighbor(self.rows.names[row], self.classes[self.rows.labels[row]], distance, row)
             for distance, row in zip(distances[0].tolist(), rows[0].tolist(), strict=True)
@@ -189,7 +190,18 @@ class Model:
         return balancing_weights(self.rows.labels) if self.balanced else None
 
     def _load(self, images: Any, exclude: Sequence[str] = ()) -> Inputs:
-        return load_inputs(images, white=self.white, exclude=exclude, workers=self.workers)
+        expect: Literal["vectors", "grey", "colour"] = "vectors"
+        if self.features.name != "vectors":
+            shape = self.features.image_shape
+            expect = "grey" if shape and shape[2] == 1 else "colour"
+            if shape and getattr(images, "shape", ())[1:] == (math.prod(shape),):
+                raise LookalikeError(
+                    f"The model takes images, and this array looks like flattened ones: "
+                    f"reshape it to {(-1, *shape)}."
+                )
+        return load_inputs(
+            images, white=self.white, exclude=exclude, expect=expect, workers=self.workers
+        )
 
     def __repr__(self) -> str:
         return (

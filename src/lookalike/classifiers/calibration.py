@@ -48,7 +48,7 @@ def held_out_log_loss(scores: Array, y: Array, votes: bool) -> float:
         calibration = Calibration.fit(scores[1 - half :: 2], y[1 - half :: 2], votes)
         own = np.take_along_axis(calibration.probabilities(scores[half::2]), y[half::2, None], 1)
         total -= np.log(np.maximum(own, 1e-15)).sum()
-    return float(total / len(y))
+    return float(total / max(1, len(y)))
 
 
 def softmax(scores: Array) -> Array:
@@ -57,33 +57,35 @@ def softmax(scores: Array) -> Array:
     return powers
 
 
-def fit_temperature(scores: Array, y: Array) -> float:
+def fit_temperature(scores: Array, y: Array, weights: Array | None = None) -> float:
     """The temperature with the lowest log loss."""
-    return 1 / _fit_sharpness(scores, y)[1] if len(y) else 1.0
+    return 1 / _fit_sharpness(scores, y, weights)[1] if len(y) else 1.0
 
 
-def _fit_sharpness(scores: Array, y: Array) -> tuple[float, float]:
+def _fit_sharpness(scores: Array, y: Array, weights: Array | None = None) -> tuple[float, float]:
     """(loss, 1 / temperature) at the minimum, by Newton's method inside a shrinking bracket."""
+    counts = np.ones(len(y)) if weights is None else weights
+    shares = counts / counts.sum()
     s = np.array(scores.T, np.float64, order="C")  # (classes, rows): sums over classes are fast
     s -= s.max(axis=0)
     # Platt's targets: n rows without a mistake are evidence for (n + 1) / (n + 2), not for 1.
     # The rest goes to the strongest rival, so that one hopeless class can't drag the fit along.
-    rows, doubt = np.arange(len(y)), 1 / (len(y) + 2)
+    rows, doubt = np.arange(len(y)), 1 / (counts.sum() + 2)
     rivals = s.copy()
     rivals[y, rows] = -np.inf
     own, rival = s[y, rows], rivals.max(axis=0)
-    unit = np.abs(own - rival).mean()
+    unit = np.abs(own - rival) @ shares
     if not 0 < unit < np.inf:
         return math.log(len(s)), 1.0
-    target = ((1 - doubt) * own + doubt * rival).mean()
+    target = ((1 - doubt) * own + doubt * rival) @ shares
     low, sharpness, high = 1e-3 / unit, 2 / unit, 1e3 / unit
     for _ in range(40):
         powers = np.exp(sharpness * s)
         total = powers.sum(axis=0)
         powers *= s
         mean = powers.sum(axis=0) / total
-        slope = mean.mean() - target
-        curvature = ((powers * s).sum(axis=0) / total - mean**2).mean()
+        slope = mean @ shares - target
+        curvature = ((powers * s).sum(axis=0) / total - mean**2) @ shares
         low, high = (sharpness, high) if slope < 0 else (low, sharpness)
         proposal = sharpness - slope / max(curvature, 1e-300)
         if not low <= proposal <= high:
@@ -91,4 +93,4 @@ def _fit_sharpness(scores: Array, y: Array) -> tuple[float, float]:
         if abs(proposal - sharpness) < 1e-3 * sharpness:
             break
         sharpness = proposal
-    return float(np.log(total).mean() - sharpness * target), float(sharpness)
+    return float(np.log(total) @ shares - sharpness * target), float(sharpness)

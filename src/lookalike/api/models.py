@@ -1,0 +1,173 @@
+"""Using a saved model: load it, score it, grow it, export it."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lookalike.data import TEST, Dataset, Label, Skipped, load_dataset
+from lookalike.diagnostics import evaluation
+from lookalike.diagnostics.notes import counted, evaluation_notes
+from lookalike.disk import write_whole
+from lookalike.errors import LookalikeWarning
+from lookalike.model import Model, match_classes
+from lookalike.result import Evaluation
+from lookalike.selection.candidates import Candidate
+from lookalike.storage import run_folder, sources
+from lookalike.storage.model_file import read_model
+from lookalike.workers import Progress, Workers
+
+if TYPE_CHECKING:
+    from lookalike.diagnostics.stress import Stress
+
+Run: TypeAlias = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Addition:
+    model: Model
+    added: int
+    new_classes: list[Label]
+    already_known: int  # the model had these images under the same label
+    test_rows: int  # the data's test split, which stays a test
+    skipped: list[Skipped]
+
+    def to_json(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "added": self.added,
+            "new_classes": [str(label) for label in self.new_classes],
+            "already_known": self.already_known,
+            "test_rows": self.test_rows,
+            "skipped": [vars(skipped) for skipped in self.skipped],
+            "classes": [str(label) for label in model.classes],
+            "counts": {"train": len(model.rows)},
+            "chosen": asdict(Candidate(model.features.name, model.classifier, model.params)),
+        }
+
+
+def load(
+    run: Run,
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    scheduler: Any = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Open the model of a run folder, or a model file."""
+    path = run_folder.find_model(Path(run))
+    return read_model(path, Workers.create(threads, device, scheduler, progress))
+
+
+def evaluate(model: Model | Run, data: Any, labels: Any = None, **reading: Any) -> Evaluation:
+    """Score a model on labelled data, leaving out the images that it was fitted on."""
+    model = _opened(model)
+    scored = evaluation.evaluate(model, _read_for(model, data, labels, reading))
+    for note in evaluation_notes(scored):
+        warnings.warn(note, LookalikeWarning, stacklevel=2)
+    return scored
+
+
+def stress(
+    model: Model | Run, data: Any, labels: Any = None, *, page: Run | None = None, **reading: Any
+) -> "Stress":
+    """Measure accuracy under the seven classic difficulties, and write it up in `page`."""
+    from lookalike.diagnostics.stress import stress
+    from lookalike.report import render_stress
+
+    model = _opened(model)
+    if page is not None:
+        run_folder.prepare_output(Path(page), ".html")
+    measured = stress(model, _read_for(model, data, labels, reading))
+    if page is not None:
+        write_whole(Path(page), render_stress(measured, model.workers))
+    return measured
+
+
+def add(
+    run: Run,
+    data: Any,
+    labels: Any = None,
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    scheduler: Any = None,
+    progress: Progress | None = None,
+    **reading: Any,
+) -> Addition:
+    """Teach a saved model new examples and new classes. Its settings stay as they were tuned."""
+    path = run_folder.find_model(Path(run)).resolve()
+    run_folder.check_writable(path.parent)
+    with run_folder.exclusive(path):
+        old = load(path, threads=threads, device=device, scheduler=scheduler, progress=progress)
+        dataset = _read_for(old, data, labels, reading)
+        offered = dataset.take(np.flatnonzero(dataset.splits != TEST))
+        new, model = _unknown_rows(old, offered), old
+        if len(new):
+            model = old.extended(new, old.features.extract(new.samples, old.workers))
+        before = set(map(str, old.classes))
+        addition = Addition(
+            model,
+            added=len(new),
+            new_classes=[label for label in model.classes if str(label) not in before],
+            already_known=len(offered) - len(new),
+            test_rows=len(dataset) - len(offered),
+            skipped=dataset.skipped,
+        )
+        if len(new):
+            run_folder.replace_model(path, model, addition.to_json())
+            sources.remember(path, data, reading, keep=True)
+    return addition
+
+
+def export_onnx(model: Model | Run, output: Run) -> None:
+    """Write one ONNX file that maps an image's bytes to class probabilities."""
+    from lookalike.export import export_onnx
+
+    run_folder.prepare_output(Path(output), ".onnx")
+    export_onnx(_opened(model), Path(output))
+
+
+def _opened(model: Model | Run) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def _read_for(model: Model, data: Any, labels: Any, reading: dict[str, Any]) -> Dataset:
+    dataset = load_dataset(
+        data,
+        labels,
+        known_classes=model.classes,
+        white=model.white,
+        workers=model.workers,
+        **reading,
+    )
+    if dataset.skipped:
+        first = dataset.skipped[0]
+        message = (
+            f"Skipped {counted(len(dataset.skipped), 'file')}, such as {first.path}: {first.reason}"
+        )
+        warnings.warn(message, LookalikeWarning, stacklevel=3)
+    return dataset
+
+
+def _unknown_rows(model: Model, dataset: Dataset) -> Dataset:
+    """Leave out what the model already holds, so that adding a folder twice does no harm."""
+    hashes, labels = dataset.samples.hashes, match_classes(dataset, model.classes)[0]
+    shared = np.isin(model.rows.hashes, hashes)
+    held = set(
+        zip(model.rows.hashes[shared].tolist(), model.rows.labels[shared].tolist(), strict=True)
+    )
+    new = np.array(
+        [pair not in held for pair in zip(hashes.tolist(), labels.tolist(), strict=True)], bool
+    )
+    if relabelled := np.count_nonzero(new & np.isin(hashes, model.rows.hashes)):
+        warnings.warn(
+            f"The model has {counted(relabelled, 'image')} of these under another label, and now "
+            "holds both: to correct a label, train again.",
+            LookalikeWarning,
+            stacklevel=3,
+        )
+    return dataset.take(np.flatnonzero(new))

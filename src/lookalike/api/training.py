@@ -1,0 +1,144 @@
+"""Run an experiment, save it and write its report."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from lookalike import experiment
+from lookalike.data import Dataset, Samples, load_dataset
+from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.features import Features, choose_features, default_features
+from lookalike.result import Result
+from lookalike.selection.candidates import Grid
+from lookalike.storage import run_folder, sources
+from lookalike.workers import Progress, Workers
+
+Value = TypeVar("Value")
+Choices: TypeAlias = str | Value | Iterable[Value] | None  # one value, several, or "a,b,c"
+
+RUNS = Path("runs")
+SIZED_BY_DATA = ("pixels", "hog")
+
+
+def train(
+    data: Any,
+    labels: Any = None,
+    *,
+    output: str | PathLike[str] | None = None,
+    test: Any = None,
+    features: Choices[str] = None,
+    size: int | None = None,
+    crop: bool = False,
+    float32: bool = False,
+    classifier: Choices[str] = None,
+    k: Choices[int] = None,
+    metric: Choices[str] = None,
+    weights: Choices[str] = None,
+    C: Choices[float] = None,
+    measure: str = "accuracy",
+    folds: int | None = None,
+    validation: int | str | None = None,
+    seed: int = 0,
+    skip_test: bool = False,
+    final: bool = False,
+    report: bool = True,
+    save: bool = True,
+    threads: int | None = None,
+    device: str = "cpu",
+    scheduler: Any = None,
+    progress: Progress | None = None,
+    on_read: Callable[[Dataset], None] | None = None,
+    **reading: Any,
+) -> Result:
+    """Tune a classifier on `data`, test it once, and save the run in `output` or under `runs/`.
+
+    The keywords are the flags of `lookalike train`; those not listed go to `load_dataset`.
+    """
+    grid = _grid(classifier, k, metric, weights, C, measure)
+    protocol = experiment.Protocol(grid, folds, validation, seed, skip_test, final)
+    if save and output is None:
+        run_folder.check_writable(RUNS)
+    elif save and output is not None:
+        run_folder.check_free(Path(output))
+    workers = Workers.create(threads, device, scheduler, progress)
+    dataset = load_dataset(data, labels, test=test, workers=workers, **reading)
+    if on_read:
+        on_read(dataset)
+    recipes = _recipes(_listed("--features", features, str), dataset.samples, size, crop, float32)
+
+    result = experiment.run(dataset, recipes, protocol, workers)
+    for note in result.notes:
+        warnings.warn(note, LookalikeWarning, stacklevel=2)
+    if not save:
+        return result
+
+    folder = RUNS / dataset.name if output is None else Path(output)
+    earlier = run_folder.count_tests(folder.resolve().parent, result.test_fingerprint)
+    result = replace(result, earlier_tests=earlier)
+    page = None
+    if report:
+        from lookalike.report import render_report
+
+        page = render_report(result, workers)
+    folder = run_folder.save_run(result, page, folder, insist=output is not None)
+    sources.remember(folder / run_folder.MODEL, data, reading)
+    return replace(result, folder=folder)
+
+
+def _grid(
+    classifier: Choices[str],
+    k: Choices[int],
+    metric: Choices[str],
+    weights: Choices[str],
+    C: Choices[float],
+    measure: str,
+) -> Grid:
+    whole = Grid()
+    grid = Grid(
+        _listed("--classifier", classifier, str.lower) or whole.classifiers,
+        _listed("--k", k, int),
+        _listed("--metric", metric, str.lower) or whole.metrics,
+        _listed("--weights", weights, str.lower) or whole.weights,
+        _listed("--C", C, float),
+        measure,
+    )
+    if "knn" not in grid.classifiers and any(flag is not None for flag in (k, metric, weights)):
+        raise LookalikeError("--k, --metric and --weights are for knn: add it to --classifier.")
+    if grid.classifiers == ("knn",) and C is not None:
+        raise LookalikeError("--C is for svm and softmax: add one of them to --classifier.")
+    return grid
+
+
+def _listed(flag: str, given: Any, convert: Callable[[str], Value]) -> tuple[Value, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        given = given.split(",")
+    words = [str(word).strip() for word in (given if isinstance(given, Iterable) else [given])]
+    try:
+        values = tuple(dict.fromkeys(convert(word) for word in words if word))
+    except ValueError:
+        kind = "whole numbers" if convert is int else "numbers"
+        raise LookalikeError(
+            f"{flag} takes {kind} with commas between them, not {','.join(words)!r}."
+        ) from None
+    if not values:
+        raise LookalikeError(f"{flag} is empty: give it a value, or leave it out.")
+    return values
+
+
+def _recipes(
+    names: tuple[str, ...] | None, samples: Samples, size: int | None, crop: bool, float32: bool
+) -> list[Features]:
+    chosen = names or default_features(samples)
+    # Beside a backbone, the size is the backbone's: it would make huge vectors of pixels.
+    has_backbone = any(name not in SIZED_BY_DATA for name in chosen)
+    return [
+        choose_features(name, samples)
+        if has_backbone and name in SIZED_BY_DATA
+        else choose_features(name, samples, size=size, crop=crop, float32=float32)
+        for name in chosen
+    ]

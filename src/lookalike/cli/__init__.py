@@ -1,0 +1,40 @@
+"""The command line. Nothing heavy is imported until a command runs."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from types import FrameType
+
+from lookalike.errors import LookalikeError, LookalikeWarning
+
+GRACE_SECONDS = 0.5
+
+
+def main() -> None:
+    from lookalike.cli import data_commands, model_commands, train_command  # noqa: F401
+    from lookalike.cli.app import app
+    from lookalike.cli.terminal import tell
+
+    signal.signal(signal.SIGINT, _interrupt)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.simplefilter("always", LookalikeWarning)
+    warnings.filterwarnings("ignore", module="PIL")  # of broken metadata, which does no harm
+    warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+    try:
+        app(prog_name="lookalike")
+    except LookalikeError as error:
+        tell(f"Error: {error}")
+        sys.exit(2)
+    except (OSError, MemoryError) as error:
+        tell(f"Error: {error or 'Out of memory.'}")
+        sys.exit(1)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Unwind, but don't wait for a thread that is compiling: every file is safe under a kill."""
+    timer = threading.Timer(GRACE_SECONDS, os._exit, [128 + number])
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt

@@ -1,0 +1,207 @@
+"""lookalike predict, evaluate, similar, stress, add, export"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from lookalike.cli.app import Data, Exclude, Json, Run, command
+from lookalike.cli.terminal import printable, say, say_json, say_table, tell
+from lookalike.errors import LookalikeError
+
+if TYPE_CHECKING:
+    from lookalike.model import Prediction
+
+
+@command
+def predict(
+    run: Run,
+    inputs: Annotated[
+        list[str], Argument(metavar="IMAGE|FOLDER|VECTORS.npz...", help="What to label.")
+    ],
+    machine: dict[str, Any],
+    top: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Show the N likeliest classes.  [default: 1; all in JSON]"),
+    ] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_json: Json = False,
+    exclude: Exclude = None,
+) -> None:
+    """Label images.
+
+    Every input gets a row. The exit status is 1 if some could not be read, and 2 if none could.
+    """
+    from lookalike.api.models import load
+
+    if as_csv and as_json:
+        raise LookalikeError("--csv and --json are two formats: give one.")
+    model = load(run, **machine)
+    top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
+    predictions = model.classify(inputs, top, exclude or ())
+    if as_json:
+        say_json([_as_json(prediction) for prediction in predictions])
+    elif as_csv:
+        _print_csv(predictions, top)
+    else:
+        header = ["path", *["label", "probability"] * top, ""]
+        rows = ([each.path, *_ranks(each, top, "{:.1%}"), _remark(each)] for each in predictions)
+        say_table(header, rows, "<" + "<>" * top + "<")
+    if unread := [prediction for prediction in predictions if prediction.error]:
+        example = f"{unread[0].path}: {unread[0].error}"
+        tell(f"Could not read {len(unread):,} of {len(predictions):,}, such as {example}")
+        raise Exit(2 if len(unread) == len(predictions) else 1)
+
+
+def _as_json(prediction: "Prediction") -> dict[str, Any]:
+    return {
+        **vars(prediction),
+        "label": None if prediction.label is None else str(prediction.label),
+        "probabilities": {str(label): p for label, p in prediction.probabilities.items()},
+    }
+
+
+def _print_csv(predictions: list["Prediction"], top: int) -> None:
+    from lookalike.storage.spreadsheet import to_csv
+
+    suffixes = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+    header = ["path", *(name + suffix for suffix in suffixes for name in ("label", "probability"))]
+    rows = [
+        [each.path, *_ranks(each, top, "{:.6f}"), each.unknown, each.error] for each in predictions
+    ]
+    if sys.stdout.isatty():
+        rows = [[printable(cell) if cell else cell for cell in row] for row in rows]
+    sys.stdout.buffer.write(to_csv([*header, "unknown", "error"], rows))
+
+
+def _ranks(prediction: "Prediction", top: int, style: str) -> list[str]:
+    pairs = prediction.probabilities.items()
+    return [cell for label, p in pairs for cell in (str(label), style.format(p))] or [""] * 2 * top
+
+
+def _remark(prediction: "Prediction") -> str:
+    if prediction.error:
+        return f"unreadable: {prediction.error}"
+    return "unknown: unlike the training images" if prediction.unknown else ""
+
+
+@command
+def evaluate(
+    run: Run, data: Data, reading: dict[str, Any], machine: dict[str, Any], as_json: Json = False
+) -> None:
+    """Score a model on labelled images that it has not seen.
+
+    Where DATA has a test split, that split is scored.
+    """
+    from lookalike.api.models import evaluate, load
+    from lookalike.cli.tables import show_evaluation
+
+    evaluation = evaluate(load(run, **machine), data, **reading)
+    if as_json:
+        say_json(evaluation.to_json())
+    else:
+        show_evaluation(evaluation, "Accuracy")
+
+
+@command
+def similar(
+    run: Run,
+    image: Annotated[str, Argument(metavar="IMAGE", help="The image to look for.")],
+    machine: dict[str, Any],
+    k: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many to list.  [default: 10]")
+    ] = None,
+    save: Annotated[Path | None, Option(metavar="FILE.png", help="Save them as a picture.")] = None,
+    data: Annotated[
+        str | None,
+        Option(metavar="DATA", help="For --save: the training images, if they have moved."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the training images nearest to an image."""
+    from lookalike.api.models import load
+
+    model = load(run, **machine)
+    neighbors = model.similar(image, k)
+    if save:
+        from lookalike.api.pictures import save_neighbors
+
+        save_neighbors(run, model, image, neighbors, save, data)
+        tell(f"Saved {save}")
+    if as_json:
+        say_json(
+            [{"path": n.path, "label": str(n.label), "distance": n.distance} for n in neighbors]
+        )
+    else:
+        rows = ((n.path, n.label, f"{n.distance:.6g}") for n in neighbors)
+        say_table(["path", "label", f"{model.metric} distance"], rows, "<<>")
+
+
+@command
+def stress(
+    run: Run,
+    data: Data,
+    reading: dict[str, Any],
+    machine: dict[str, Any],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="FILE.html", help="The page.  [default: stress.html in RUN]"
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure accuracy under the seven classic difficulties."""
+    from lookalike.api.models import load, stress
+    from lookalike.cli.tables import show_stress
+    from lookalike.storage.run_folder import STRESS, find_model
+
+    page = output or find_model(run).with_name(STRESS)
+    measured = stress(load(run, **machine), data, page=page, **reading)
+    if as_json:
+        say_json(measured.to_json())
+    else:
+        show_stress(measured)
+    tell(f"Saved {page}")
+
+
+@command
+def add(
+    run: Run, data: Data, reading: dict[str, Any], machine: dict[str, Any], as_json: Json = False
+) -> None:
+    """Teach a model new examples and new classes."""
+    from lookalike.api.models import add
+    from lookalike.diagnostics.notes import counted, listed
+
+    addition = add(run, data, **machine, **reading)
+    if as_json:
+        say_json(addition.to_json())
+        return
+    model = addition.model
+    say(
+        f"Added {counted(addition.added, 'example')}; "
+        f"the model has {len(model.rows):,} in {len(model.classes):,} classes."
+    )
+    if addition.new_classes:
+        say(f"New classes: {listed(addition.new_classes)}")
+    if addition.already_known:
+        say(f"Left out {addition.already_known:,} that the model already had.")
+    if addition.test_rows:
+        say(f"Left out the test split of {addition.test_rows:,}; to add it too, give its folder.")
+    if addition.added:
+        say("The changed model is untested: `lookalike evaluate` scores it on new images.")
+
+
+@command
+def export(
+    run: Run,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")
+    ],
+) -> None:
+    """Write one ONNX file, from image bytes to class probabilities."""
+    from lookalike.api.models import export_onnx
+
+    export_onnx(run, output)
+    say(f"Saved {output}")

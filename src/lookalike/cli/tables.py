@@ -1,0 +1,174 @@
+"""Results as people read them in a terminal."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lookalike.cli.terminal import say, say_table, tell
+from lookalike.data import SPLIT_NAMES, Dataset, Vectors
+from lookalike.diagnostics.inspection import Inspection, class_counts, describe_sizes
+from lookalike.diagnostics.notes import counted
+from lookalike.result import Evaluation, Result
+from lookalike.selection.candidates import Candidate
+
+if TYPE_CHECKING:
+    pass
+
+MOST_CLASSES = 20
+MOST_SKIPPED = 5
+
+
+def announce(dataset: Dataset) -> None:
+    """The short form of `inspect`."""
+    tell(_summary(dataset))
+    for skipped in dataset.skipped[:MOST_SKIPPED]:
+        tell(f"Skipped {skipped.path}: {skipped.reason}")
+    if len(dataset.skipped) > MOST_SKIPPED:
+        tell(f"Skipped {len(dataset.skipped):,} files in all; `lookalike inspect` lists them.")
+
+
+def show_inspection(inspection: Inspection) -> None:
+    dataset, counts = inspection.dataset, class_counts(inspection.dataset)
+    say(_summary(dataset))
+    say()
+    rows = (
+        [name, *(f"{split[str(name)]:,}" for split in counts.values())] for name in dataset.classes
+    )
+    say_table(["class", *counts], rows, "<" + ">" * len(counts))
+    if dataset.skipped:
+        say()
+        say_table(
+            ["skipped", "reason"], ((each.path, each.reason) for each in dataset.skipped), "<<"
+        )
+    say()
+    say(f"{counted(len(inspection.duplicates), 'set')} of duplicates.")
+    for copies in inspection.duplicates:
+        concerns = [
+            concern
+            for concern, column in (
+                ("across splits", dataset.splits),
+                ("labels differ", dataset.labels),
+            )
+            if np.ptp(column[copies])
+        ]
+        names = "  =  ".join(dataset.names[row] for row in copies)
+        say(f"  {names}" + (f"  ({', '.join(concerns)})" if concerns else ""))
+
+
+def show_result(result: Result) -> None:
+    if result.chosen.validation_accuracy is not None:
+        tried = counted(len(result.candidates), "candidate")
+        say(f"Tried {tried} by {result.describe_validation()}:")
+        say()
+        measure = "balanced accuracy" if result.measure == "balanced" else "validation"
+        rungs = (_rung(candidate, result) for candidate in result.ladder)
+        say_table(["features", "classifier", "best setting", measure, ""], rungs, "<<<><")
+        say()
+    chosen = result.chosen
+    say(f"Model: {chosen.classifier} ({chosen.describe()}) on {result.model.features.describe()}")
+    if result.test:
+        show_evaluation(result.test, "Test accuracy")
+        if result.earlier_tests:
+            say(
+                f"{counted(result.earlier_tests, 'earlier run')} beside this one scored the same "
+                "test set; --skip-test compares settings without using it up."
+            )
+    elif len(result.plan.test):
+        say(f"The test set of {len(result.plan.test):,} was not scored.")
+    if result.final:
+        say("The saved model is refitted on the test images too.")
+    say(f"Saved in {result.folder}")
+
+
+def show_evaluation(evaluation: Evaluation, title: str) -> None:
+    score, (low, high) = evaluation.score, evaluation.interval
+    say(f"{title}: {score.accuracy:.2%} of {score.count:,} (95% interval {low:.1%} to {high:.1%})")
+    top5 = "" if score.top5_accuracy is None else f", top-5 {score.top5_accuracy:.2%}"
+    say(
+        f"Balanced accuracy {score.balanced_accuracy:.2%}{top5}; "
+        f"always guessing the commonest class gives {score.majority_baseline:.2%}"
+    )
+    if leaked := int(evaluation.leaked.sum()):
+        clean = evaluation.without_leaks
+        rest = (
+            f"without them {clean.accuracy:.2%} of {clean.count:,}"
+            if clean
+            else "that is all of them"
+        )
+        say(f"Leaks: {leaked:,} with a copy or a group among the training images; {rest}")
+    if evaluation.left_out:
+        say(f"Left out {counted(evaluation.left_out, 'image')} that the model was fitted on.")
+    say()
+    classes = [(name, each) for name, each in score.per_class.items() if each.count]
+    header = "class"
+    if len(classes) > MOST_CLASSES:
+        header = f"the {MOST_CLASSES // 2} hardest classes"
+        classes = sorted(classes, key=lambda item: item[1].recall or 0)[: MOST_CLASSES // 2]
+    rows = (
+        (
+            name,
+            f"{each.count:,}",
+            _percent(each.recall),
+            _percent(each.precision),
+            _mistaken_for(name, score.confusion[name]),
+        )
+        for name, each in classes
+    )
+    say_table([header, "count", "recall", "precision", "most mistaken for"], rows, "<>>><")
+    say()
+
+
+def show_stress(stress: "Stress") -> None:
+    say(f"Accuracy on {counted(stress.count, 'unchanged image')}: {stress.accuracy:.1%}")
+    if stress.left_out:
+        say(f"Left out {counted(stress.left_out, 'image')} that the model was fitted on.")
+    say()
+    rows = (
+        [
+            each.name,
+            *(
+                cell
+                for pair in zip(map(_percent, each.accuracies), each.strengths, strict=True)
+                for cell in pair
+            ),
+        ]
+        for each in stress.difficulties
+    )
+    say_table(["difficulty", "mild", "", "medium", "", "strong", ""], rows, "<" + "><" * 3)
+    say()
+    spreads = (
+        [each.label, f"{each.spread:.3g}", each.most_typical or "", each.least_typical or ""]
+        for each in stress.variation[:MOST_CLASSES]
+    )
+    say_table(["variation within", "spread", "most typical", "least typical"], spreads, "<><<")
+
+
+def _summary(dataset: Dataset) -> str:
+    noun = "vector" if isinstance(dataset.samples, Vectors) else "image"
+    sizes = np.bincount(dataset.splits, minlength=len(SPLIT_NAMES))
+    splits = ", ".join(f"{n:,} {name}" for name, n in zip(SPLIT_NAMES, sizes, strict=True) if n)
+    parts = [
+        f"{counted(len(dataset), noun)} ({describe_sizes(dataset)})",
+        counted(len(dataset.classes), "class"),
+        *([counted(len(np.unique(dataset.groups)), "group")] if dataset.groups is not None else []),
+        *([splits] if sizes[1:].any() else []),
+    ]
+    return f"Read {dataset.name} as {dataset.layout}: {'; '.join(parts)}"
+
+
+def _rung(candidate: Candidate, result: Result) -> list[str]:
+    merit = _percent(candidate.measured(result.measure), 2)
+    mark = "<- chosen" if candidate is result.chosen else ""
+    return [candidate.features, candidate.classifier, candidate.describe(), merit, mark]
+
+
+def _mistaken_for(name: str, answers: dict[str, int]) -> str:
+    others = [other for other in answers if other != name]
+    if not others:
+        return ""
+    commonest = max(others, key=answers.__getitem__)
+    return f"{commonest} ({answers[commonest]:,})"
+
+
+def _percent(share: float | None, digits: int = 1) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"

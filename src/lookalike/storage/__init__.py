@@ -1,0 +1,1 @@
+"""What lookalike writes for its users, and reads back."""

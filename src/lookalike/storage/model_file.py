@@ -1,0 +1,127 @@
+"""A model as one safetensors file. docs/model-file.md describes the format."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from lookalike.arrays import LARGEST_IN_MEMORY, Array, contiguous
+from lookalike.classifiers.calibration import Calibration
+from lookalike.disk import replacing
+from lookalike.errors import LookalikeError
+from lookalike.features import restore_features
+from lookalike.model import Model, TrainingRows
+from lookalike.workers import Workers
+
+FORMAT_VERSION = 1
+FEATURES = "features."
+
+
+def write_model(model: Model, path: Path) -> None:
+    feature_settings, feature_arrays = model.features.state()
+    rows = model.rows
+    settings = json.dumps(
+        {
+            "features": feature_settings,
+            "classifier": model.classifier,
+            "params": model.params,
+            "classes": model.classes,
+            "balanced": model.balanced,
+            "calibration": asdict(model.calibration),
+            "unknown_distance": model.unknown_distance,
+            "white": model.white,
+            "vector_type": rows.vectors.dtype.name,
+        }
+    )
+    arrays = {
+        "vectors": rows.vectors,
+        "labels": rows.labels.astype(np.int64),
+        "hashes": rows.hashes,
+        "signatures": rows.signatures,
+        "names": np.frombuffer(json.dumps(list(rows.names)).encode(), np.uint8),
+        "weights": model.weights,
+        "bias": model.bias,
+        **{FEATURES + name: array for name, array in feature_arrays.items()},
+    }
+    tensors = {name: contiguous(array) for name, array in arrays.items() if array is not None}
+    metadata = {
+        "format": "lookalike",
+        "version": str(FORMAT_VERSION),
+        "settings": settings,
+        "checksum": _checksum(settings, tensors),
+    }
+    with replacing(path) as partial:
+        try:
+            save_file(tensors, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(f"Could not write {path.name}: {error}") from error
+
+
+def read_model(path: Path, workers: Workers) -> Model:
+    damaged = LookalikeError(
+        f"{path} is damaged, or is no lookalike model: copy it afresh, or train again."
+    )
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != "lookalike":
+                raise damaged
+            if int(metadata["version"]) > FORMAT_VERSION:
+                raise LookalikeError(
+                    f"{path} is in model format {int(metadata['version'])}, which is newer than "
+                    f"this lookalike's {FORMAT_VERSION}: upgrade lookalike."
+                )
+            settings = json.loads(metadata["settings"])
+            vector_type = np.dtype(settings.pop("vector_type"))
+            tensors = {name: file.get_tensor(name) for name in set(file.keys()) - {"vectors"}}
+            tensors["vectors"] = _vectors(file, path, vector_type)
+        if _checksum(metadata["settings"], tensors) != metadata["checksum"]:
+            raise damaged
+    except LookalikeError:
+        raise
+    except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged from error
+    feature_arrays = {
+        name.removeprefix(FEATURES): array
+        for name, array in tensors.items()
+        if name.startswith(FEATURES)
+    }
+    return Model(
+        features=restore_features(settings.pop("features"), feature_arrays),
+        rows=TrainingRows(
+            tensors["vectors"],
+            tensors["labels"].astype(np.intp, copy=False),
+            tensors["hashes"],
+            tensors["signatures"],
+            json.loads(tensors["names"].tobytes()),
+        ),
+        weights=tensors.get("weights"),
+        bias=tensors.get("bias"),
+        calibration=Calibration(**settings.pop("calibration")),
+        workers=workers,
+        **settings,
+    )
+
+
+def _vectors(file: Any, path: Path, dtype: np.dtype[Any]) -> Array:
+    """The training vectors, which stay on disk if they are large."""
+    if path.stat().st_size <= LARGEST_IN_MEMORY:
+        return file.get_tensor("vectors")
+    with path.open("rb") as raw:  # safetensors: the header's length, the header, the tensors
+        length = int.from_bytes(raw.read(8), "little")
+        entry = json.loads(raw.read(length))["vectors"]
+        offset = 8 + length + entry["data_offsets"][0]
+        return np.asarray(np.memmap(raw, dtype, "r", offset, tuple(entry["shape"])))
+
+
+def _checksum(settings: str, tensors: dict[str, Array]) -> str:
+    digest = xxhash.xxh3_64(settings.encode())
+    for name, array in sorted(tensors.items()):
+        digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

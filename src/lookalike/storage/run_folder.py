@@ -1,0 +1,176 @@
+"""A run's folder. No run replaces another, and a kill at any moment leaves whole files."""
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from lookalike.disk import write_whole
+from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.model import Model
+from lookalike.result import FORMAT_VERSION, Result
+from lookalike.storage.model_file import write_model
+from lookalike.storage.spreadsheet import to_csv
+
+MODEL = "model.safetensors"
+RESULT = "result.json"
+PREDICTIONS = "predictions.csv"
+REPORT = "report.html"
+STRESS = "stress.html"
+EARLIER = "earlier"  # where the scores of a model go when `add` changes it
+RUN_FILES = (MODEL, RESULT, PREDICTIONS, REPORT)
+
+
+def find_model(run: Path) -> Path:
+    path = run / MODEL if run.is_dir() else run
+    if not path.is_file():
+        raise LookalikeError(
+            f"There is no model at {run}: give the folder that `lookalike train` wrote, "
+            f"or its {MODEL}."
+        )
+    return path
+
+
+def check_free(folder: Path) -> None:
+    """Fail before the work, not after it."""
+    check_writable(folder)
+    if _is_taken(folder):
+        raise LookalikeError(
+            f"{folder} already holds a run: give -o another folder, or delete that one first."
+        )
+
+
+def prepare_output(path: Path, *suffixes: str) -> None:
+    """Make way for a single file. Its ending keeps a slip from replacing some other file."""
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise LookalikeError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
+    check_writable(path.parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise LookalikeError(
+            f"{existing} is no folder that you can write in: give -o another place."
+        )
+
+
+def count_tests(runs: Path, fingerprint: str) -> int:
+    """How many runs in the folder `runs` have scored this test set."""
+    total = 0
+    for path in (*runs.glob(f"*/{RESULT}"), *runs.glob(f"*/{EARLIER}/*/{RESULT}")):
+        with suppress(OSError, ValueError, LookupError, TypeError):  # untested, or not ours
+            total += json.loads(path.read_bytes())["test"]["fingerprint"] == fingerprint
+    return total
+
+
+def save_run(result: Result, report: str | None, wanted: Path, *, insist: bool) -> Path:
+    """Save in `wanted`, or in the first free one of `wanted-2`, `wanted-3`, ..."""
+    files: dict[str, str | bytes] = {
+        RESULT: _json(result.to_json()),
+        PREDICTIONS: _predictions(result),
+    }
+    if report is not None:
+        files[REPORT] = report
+    folder = wanted
+    for number in count(2):
+        if not _is_taken(folder) and _try_saving(result.model, files, folder):
+            break
+        folder = wanted.absolute().with_name(f"{wanted.absolute().name}-{number}")
+        folder = folder if wanted.is_absolute() else Path(os.path.relpath(folder))
+    if insist and folder != wanted:
+        message = f"Another run took {wanted} meanwhile, so this one is in {folder}."
+        warnings.warn(message, LookalikeWarning, stacklevel=3)
+    return folder
+
+
+@contextmanager
+def exclusive(model_path: Path) -> Iterator[None]:
+    """Wait until no other process is changing this model."""
+    from filelock import FileLock
+
+    with FileLock(model_path.with_name(f".{model_path.name}.lock")):
+        yield
+
+
+def replace_model(path: Path, model: Model, summary: dict[str, Any]) -> None:
+    """Swap in a changed model. The old one's scores move aside first, as they aren't its scores."""
+    folder = path.parent
+    with _staging(folder) as stage:
+        write_model(model, stage / MODEL)
+        scores = [
+            name for name in (RESULT, PREDICTIONS, REPORT, STRESS) if (folder / name).exists()
+        ]
+        if path.name != MODEL or not scores:
+            (stage / MODEL).replace(path)
+            return
+        write_whole(stage / RESULT, _json({"format": FORMAT_VERSION, **summary, "test": None}))
+        earlier = next(p for n in count(1) if not (p := folder / EARLIER / str(n)).exists())
+        earlier.mkdir(parents=True)
+        for name in scores:
+            (folder / name).replace(earlier / name)
+        for name in (MODEL, RESULT):
+            (stage / name).replace(folder / name)
+
+
+def _is_taken(folder: Path) -> bool:
+    return folder.is_file() or any(os.path.lexists(folder / name) for name in RUN_FILES)
+
+
+def _try_saving(model: Model, files: dict[str, str | bytes], folder: Path) -> bool:
+    folder.mkdir(parents=True, exist_ok=True)
+    with _staging(folder) as stage:
+        write_model(model, stage / MODEL)
+        for name, content in files.items():
+            write_whole(stage / name, content)
+        try:
+            (folder / PREDICTIONS).touch(exist_ok=False)  # of two racing runs, one gets past this
+        except FileExistsError:
+            return False
+        for name in (MODEL, *files):
+            (stage / name).replace(folder / name)
+    return True
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as stage:
+        yield Path(stage)
+
+
+def _json(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _predictions(result: Result) -> bytes:
+    header = ("path", "label", "predicted", "probability", "correct")
+    if (test := result.test) is None:
+        return to_csv(header, [])
+    columns = (
+        test.rows,
+        test.labels,
+        test.probabilities.argmax(axis=1),
+        test.probabilities.max(axis=1),
+    )
+    names, classes = result.dataset.names, test.classes
+    return to_csv(
+        header,
+        (
+            (
+                names[row],
+                classes[label],
+                classes[predicted],
+                round(probability, 6),
+                label == predicted,
+            )
+            for row, label, predicted, probability in zip(
+                *(c.tolist() for c in columns), strict=True
+            )
+        ),
+    )

@@ -1,0 +1,47 @@
+"""Small data sets with a known answer, and the command line as a user runs it."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+
+
+def blobs(count=120, classes=3, length=8, spread=1.0, seed=0):
+    """Vectors around centres that depend on neither `count` nor `seed`."""
+    centres = np.random.default_rng(99).normal(size=(classes, length)) * 2
+    labels = np.arange(count) % classes
+    noise = np.random.default_rng(seed).normal(size=(count, length)) * spread
+    return (centres[labels] + noise).astype(np.float32), labels
+
+
+def picture(label, rng, side=24):
+    """Noise, with a bright band whose place gives the class."""
+    pixels = rng.integers(0, 120, (side, side, 3), np.uint8)
+    pixels[label * 4 : label * 4 + 4] += 130
+    return pixels
+
+
+def write_folders(root, classes=("cats", "dogs"), each=10, seed=0, first_label=0):
+    rng = np.random.default_rng(seed)
+    for label, name in enumerate(classes, first_label):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(each):
+            Image.fromarray(picture(label, rng)).save(root / name / f"{seed}-{number}.png")
+    return root
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "lookalike", *map(str, arguments)]
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run(command(*arguments), capture_output=True, encoding="utf-8", **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
