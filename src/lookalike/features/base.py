@@ -30,6 +30,11 @@ class Features(ABC):
         """How a vector folds back into a picture, if it does."""
         return None
 
+    @property
+    def operations(self) -> float:
+        """Roughly, the billions of arithmetic operations that one image costs."""
+        return 0
+
     @abstractmethod
     def describe(self) -> str:
         """The name and the settings that matter, for people."""
@@ -37,6 +42,10 @@ class Features(ABC):
     @abstractmethod
     def extract(self, samples: Samples, workers: Workers) -> Array:
         """One row for each sample, which depends on that sample alone."""
+
+    def extract_once(self, samples: Samples, workers: Workers) -> Array:
+        """`extract` for samples that won't be met again, so no cache is read or written."""
+        return self.extract(samples, workers)
 
     @abstractmethod
     def state(self) -> State:

@@ -1,18 +1,35 @@
 """From a name to settled features, and back from a model file."""
 
+from numbers import Integral
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.data import Samples, Vectors
-from lookalike.errors import check_choice
+from lookalike.errors import LookalikeError, check_choice
+from lookalike.features.backbone import Backbone
 from lookalike.features.base import Features, GivenVectors, require_images
+from lookalike.features.dinov2.network import VARIANTS, Dinov2, choose_dinov2
+from lookalike.features.framing import Framing
 from lookalike.features.hog import Hog
+from lookalike.features.hub_model import HubModel, choose_hub_model
+from lookalike.features.own_encoder import choose_own_encoder, own_encoder
 from lookalike.features.pixels import Pixels
+
+NAMES = ("pixels", "hog", *VARIANTS, "hf:OWNER/MODEL", "FILE.onnx")
+SMALLEST_FOR_BACKBONE = 32
+LARGEST_SIZE = 1036
 
 
 def default_features(samples: Samples) -> list[str]:
     """The features worth comparing on this data, weakest first."""
-    return ["vectors"] if isinstance(samples, Vectors) else ["pixels", "hog"]
+    if isinstance(samples, Vectors):
+        return ["vectors"]
+    if np.median(samples.sizes.max(axis=1)) < SMALLEST_FOR_BACKBONE:
+        return ["pixels", "hog"]
+    return ["pixels", "hog", "dinov2-small"]
 
 
 def choose_features(
@@ -23,15 +40,32 @@ def choose_features(
     crop: bool = False,
     float32: bool = False,
 ) -> Features:
-    """Settle the defaults from the data."""
+    """Settle the defaults from the data, and fetch any weights, so that a failure comes early."""
     if name == "vectors" and isinstance(samples, Vectors):
         return GivenVectors(samples.array.shape[1])
     images = require_images(samples, name)
-    check_choice("features", name, ("pixels", "hog"))
+    if size is not None:
+        if not isinstance(size, Integral) or not 1 <= size <= LARGEST_SIZE:
+            raise LookalikeError(f"--size must be from 1 to {LARGEST_SIZE} pixels, not {size!r}.")
+        size = int(size)
+    crop, float32 = bool(crop), bool(float32)
+    if name.startswith("hf:"):
+        return Backbone(*choose_hub_model(name.removeprefix("hf:"), size, crop))
+    if name.lower().endswith(".onnx"):
+        return Backbone(*choose_own_encoder(Path(name).expanduser(), size, crop))
+    check_choice("features", name, NAMES)
+    if name in VARIANTS:
+        return Backbone(*choose_dinov2(name, images, size, crop, float32))
     return (Pixels if name == "pixels" else Hog).suited_to(images, size)
 
 
 def restore_features(settings: dict[str, Any], arrays: dict[str, Array]) -> Features:
-    """The inverse of `Features.state`."""
+    """The inverse of `Features.state`. It reads no weights."""
     fields = dict(settings)
-    return {"vectors": GivenVectors, "pixels": Pixels, "hog": Hog}[fields.pop("kind")](**fields)
+    kind = fields.pop("kind")
+    if "framing" not in fields:
+        return {"vectors": GivenVectors, "pixels": Pixels, "hog": Hog}[kind](**fields)
+    framing = Framing(**fields.pop("framing"))
+    if kind == "onnx":
+        return Backbone(own_encoder(arrays["encoder"].tobytes(), **fields), framing)
+    return Backbone({"dinov2": Dinov2, "hf": HubModel}[kind](**fields), framing)

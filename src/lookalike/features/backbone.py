@@ -1,0 +1,100 @@
+"""Features from a pretrained network: frame each new image, encode it, and remember the vector."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lookalike.arrays import Array, allocate, blocks, spans
+from lookalike.data import Images, Samples
+from lookalike.errors import LookalikeError
+from lookalike.features.base import Features, State, require_images
+from lookalike.features.cache import VectorCache
+from lookalike.features.framing import Framing
+from lookalike.features.network import Network, cache_name
+from lookalike.features.runtime import best_runtime, load_encoder
+from lookalike.workers import Workers
+
+IMAGES_A_TASK = 4
+IMAGES_A_CLUSTER_TASK = 16
+
+
+@dataclass(frozen=True)
+class Backbone(Features):
+    network: Network
+    framing: Framing
+
+    @property
+    def name(self) -> str:
+        return self.network.name
+
+    @property
+    def strength(self) -> int:
+        return self.network.strength
+
+    @property
+    def operations(self) -> float:
+        return self.network.operations
+
+    def describe(self) -> str:
+        height, width = self.framing.height, self.framing.width
+        size = f"{height} px" if height == width else f"{width}x{height}"
+        return f"{self.name} at {size}{', cropped' if self.framing.crops else ''}"
+
+    def extract(self, samples: Samples, workers: Workers) -> Array:
+        images = require_images(samples, self.name)
+        runtime = best_runtime(self.network, workers.device)
+        cache = VectorCache(cache_name(self.network, self.framing, runtime))
+        hashes, first, picture_of = np.unique(images.hashes, return_index=True, return_inverse=True)
+        vectors = allocate((len(images), self.network.length), np.float32)
+
+        is_cached = np.zeros(len(hashes), bool)
+        for pictures, found in cache.lookup(hashes):
+            vectors[first[pictures]] = found
+            is_cached[pictures] = True
+        try:
+            for rows, batch in self._embed(images, np.sort(first[~is_cached]), workers):
+                vectors[rows] = batch
+                cache.add(hashes[picture_of[rows]], batch)
+        finally:
+            cache.save()
+
+        copies = np.delete(np.arange(len(images)), first)
+        for block in blocks(vectors[: len(copies)]):
+            vectors[copies[block]] = vectors[first[picture_of[copies[block]]]]
+        return vectors
+
+    def extract_once(self, samples: Samples, workers: Workers) -> Array:
+        images = require_images(samples, self.name)
+        vectors = allocate((len(images), self.network.length), np.float32)
+        for rows, batch in self._embed(images, np.arange(len(images)), workers):
+            vectors[rows] = batch
+        return vectors
+
+    def state(self) -> State:
+        settings, arrays = self.network.state()
+        return settings | {"framing": dict(vars(self.framing))}, arrays
+
+    def _embed(
+        self, images: Images, rows: Array, workers: Workers
+    ) -> Iterator[tuple[Array, Array]]:
+        """Batches of (rows, their vectors)."""
+        if not len(rows):
+            return
+        step = IMAGES_A_TASK if workers.client is None else IMAGES_A_CLUSTER_TASK
+        batches = [rows[span] for span in spans(len(rows), step)]
+        recipe = workers.share(Backbone, self.network, self.framing)
+        runtime = best_runtime(self.network, workers.device)
+        tasks = [(recipe, runtime, images.take(batch)) for batch in batches]
+        computed = workers.spread(_embed_batch, tasks, f"Embedding with {self.name}")
+        for batch, vectors in zip(batches, computed, strict=True):
+            if not (finite := np.isfinite(vectors).all(axis=1)).all():
+                raise LookalikeError(
+                    f"{self.name} gives NaN or infinity for image {batch[finite.argmin()]}: "
+                    "mend the encoder, or choose other --features."
+                )
+            yield batch, vectors
+
+
+def _embed_batch(recipe: Backbone, runtime: str, images: Images) -> Array:
+    return load_encoder(recipe.network, runtime)(recipe.framing.stack(images))

@@ -1,0 +1,83 @@
+"""Vectors by their images' content hashes: one SQLite file for each recipe.
+
+SQLite's transactions make it safe under several processes and under a kill. The cache only ever
+saves time, so when it fails, as on a full disk, the work goes on without it.
+"""
+
+import sqlite3
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+import numpy as np
+
+from lookalike.arrays import Array, spans
+from lookalike.disk import cache_folder
+from lookalike.errors import LookalikeWarning
+
+SAVE_SECONDS = 2  # the most work that a kill loses
+LOOKUP_ROWS = 2000
+DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class VectorCache:
+    def __init__(self, name: str) -> None:
+        self.name = f"{name}.sqlite"
+        self.works = True
+        self.unsaved: list[tuple[int, bytes]] = []
+        self.saved_at = time.monotonic()
+
+    def lookup(self, hashes: Array) -> Iterator[tuple[Array, Array]]:
+        """Blocks of (positions, vectors) for those of the sorted, distinct hashes that are here."""
+        for block in spans(len(hashes), LOOKUP_ROWS):
+            keys, found = hashes[block].view(np.int64).tolist(), []
+            if self.works:
+                with self._tolerating_failure(), self._transaction() as database:
+                    query = f"SELECT * FROM vectors WHERE hash IN ({','.join('?' * len(keys))})"
+                    found = database.execute(query, keys).fetchall()
+            if found:
+                present, blobs = zip(*found, strict=True)
+                positions = np.searchsorted(hashes, np.array(present, np.int64).view(np.uint64))
+                yield positions, np.frombuffer(b"".join(blobs), "<f4").reshape(len(found), -1)
+
+    def add(self, hashes: Array, vectors: Array) -> None:
+        self.unsaved += zip(
+            hashes.view(np.int64).tolist(), map(bytes, vectors.astype("<f4")), strict=True
+        )
+        if time.monotonic() > self.saved_at + SAVE_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        if self.works and self.unsaved:
+            with self._tolerating_failure(), self._transaction() as database:
+                database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", self.unsaved)
+        self.unsaved, self.saved_at = [], time.monotonic()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        path = cache_folder("vectors") / self.name
+        try:
+            with closing(sqlite3.connect(path, timeout=60)) as database, database:
+                database.execute("PRAGMA page_size = 16384")  # whole vectors waste less of it
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS vectors (hash INTEGER PRIMARY KEY, vector)"
+                )
+                yield database
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode in DAMAGE:
+                with suppress(OSError):
+                    path.unlink()  # the next run starts a new one
+            raise
+
+    @contextmanager
+    def _tolerating_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            self.works = False
+            message = (
+                f"Can't use the cache of vectors ({error}), so the next run will compute them "
+                "again. LOOKALIKE_CACHE moves the cache."
+            )
+            warnings.warn(message, LookalikeWarning, stacklevel=1)

@@ -1,0 +1,45 @@
+"""The network as an ONNX graph."""
+
+import numpy as np
+import onnx
+
+from lookalike.features.dinov2.quantise import quantise
+from lookalike.features.dinov2.weights import EPSILON, HEAD, PATCH, Linear, Weights
+from lookalike.features.graph import BYTE, FLOAT, RUNTIME_DOMAIN, Graph
+
+
+def build_graph(weights: Weights, size: int, float32: bool) -> onnx.ModelProto:
+    """One image to its class token. Only one, since activations are scaled by the tensor."""
+    g = Graph("dinov2")
+    side, width = size // PATCH, len(weights.gain)
+
+    def linear(layer: Linear, x: str) -> str:
+        if layer.gain is not None:
+            x = g("LayerNormalization", x, layer.gain, epsilon=EPSILON)
+        if float32:
+            return g("Add", g("MatMul", x, layer.matrix), layer.bias)
+        codes, scales = quantise(layer.matrix)
+        return g("DynamicQuantizeMatMul", x, codes, scales, "", layer.bias, domain=RUNTIME_DOMAIN)
+
+    def first_token(x: str) -> str:
+        return g("Slice", x, [0], [1], [1])
+
+    image = g.input("image", BYTE, (1, size, size, 3))
+    grid = g("Transpose", g("Reshape", image, [side, PATCH, side, 3 * PATCH]), perm=(0, 2, 1, 3))
+    patches = g("Cast", g("Reshape", grid, [1, side * side, -1]), to=FLOAT)
+    x = g(
+        "Concat", np.zeros((1, 1, width), np.float32), g("MatMul", patches, weights.patches), axis=1
+    )
+    x = g("Add", x, weights.positions)  # (1, tokens, width)
+    for block in weights.blocks:
+        q, k, v = g.several(3, "Split", linear(block["qkv"], x), axis=2, num_outputs=3)
+        if block is weights.blocks[-1]:  # only the class token is read after this block
+            x, q = first_token(x), first_token(q)
+        mixed = g("MultiHeadAttention", q, k, v, num_heads=width // HEAD, domain=RUNTIME_DOMAIN)
+        x = g("Add", x, linear(block["mix"], mixed))
+        hidden = g(
+            "Gelu" if float32 else "FastGelu", linear(block["widen"], x), domain=RUNTIME_DOMAIN
+        )
+        x = g("Add", x, linear(block["narrow"], hidden))
+    x = g("LayerNormalization", x, weights.gain, weights.bias, epsilon=EPSILON)
+    return g.finish("vector", g("Reshape", x, [1, width]), (1, width))

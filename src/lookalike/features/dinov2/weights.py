@@ -1,0 +1,108 @@
+"""The official weights, rearranged so that a block is four matrix products and little else."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import load_file
+
+from lookalike.arrays import Array
+
+PATCH = 14
+HEAD = 64  # columns of one attention head
+EPSILON = 1e-6
+TRAINED_SIZE = 224
+MEAN = np.float32(255) * np.array([0.485, 0.456, 0.406], np.float32)
+DEVIATION = np.float32(255) * np.array([0.229, 0.224, 0.225], np.float32)
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`x @ matrix + bias`. With a gain, x is first standardised by row and multiplied by it."""
+
+    matrix: Array
+    bias: Array
+    gain: Array | None = None
+
+
+@dataclass(frozen=True)
+class Weights:
+    patches: Array  # (14 * 14 * 3, width), for a patch's raw bytes in reading order
+    positions: Array  # (1 + patches, width), added to them; the first row is the class token
+    blocks: list[dict[str, Linear]]  # each with "qkv", "mix", "widen" and "narrow"
+    gain: Array  # of the last layer norm
+    bias: Array
+
+
+def read_weights(path: Path, size: int) -> Weights:
+    """The network for images of `size` x `size`."""
+    tensors = load_file(path)
+    kernel = tensors["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
+    kernel = kernel / DEVIATION[:, None]
+    offset = tensors["embeddings.patch_embeddings.projection.bias"]
+    offset = offset - np.einsum("yxcw,c->w", kernel, MEAN, dtype=np.float64).astype(np.float32)
+    positions = tensors["embeddings.position_embeddings"][0]
+    first = positions[:1] + tensors["embeddings.cls_token"][0]
+    depth = sum(name.endswith("norm1.bias") for name in tensors)
+    return Weights(
+        kernel.reshape(3 * PATCH**2, -1),
+        np.vstack([first, _position_grid(positions[1:], size // PATCH) + offset]),
+        [_block(tensors, f"encoder.layer.{index}.") for index in range(depth)],
+        tensors["layernorm.weight"],
+        tensors["layernorm.bias"],
+    )
+
+
+def _block(tensors: dict[str, Array], prefix: str) -> dict[str, Linear]:
+    def linear(*names: str) -> Linear:
+        matrix = np.vstack([tensors[f"{prefix}{name}.weight"] for name in names])
+        return Linear(matrix.T, np.hstack([tensors[f"{prefix}{name}.bias"] for name in names]))
+
+    def after_norm(layer: Linear, norm: str) -> Linear:
+        matrix = layer.matrix * tensors[f"{prefix}{norm}.weight"][:, None]
+        bias = layer.bias + np.einsum("k,km->m", tensors[f"{prefix}{norm}.bias"], layer.matrix)
+        # The gain is free to choose. This one makes the matrix's rows equally large, so that
+        # rounding spends its levels on the inputs that matter and not on those that are big.
+        gain = np.linalg.norm(matrix / (np.linalg.norm(matrix, axis=0) + 1e-12), axis=1) + 1e-12
+        return Linear(matrix / gain[:, None], bias, gain)
+
+    def scaled(layer: Linear, name: str) -> Linear:
+        scale = tensors[f"{prefix}{name}.lambda1"]
+        return replace(layer, matrix=layer.matrix * scale, bias=layer.bias * scale)
+
+    qkv = linear(*(f"attention.attention.{part}" for part in ("query", "key", "value")))
+    return {
+        "qkv": after_norm(qkv, "norm1"),
+        "mix": scaled(linear("attention.output.dense"), "layer_scale1"),
+        "widen": after_norm(linear("mlp.fc1"), "norm2"),
+        "narrow": scaled(linear("mlp.fc2"), "layer_scale2"),
+    }
+
+
+def _position_grid(stored: Array, side: int) -> Array:
+    """The stored 37 x 37 positions, resampled to `side` x `side`.
+
+    The published code samples them without antialiasing. The network learnt to live with that at
+    its training size, but at smaller ones it costs up to six points of accuracy, so those grids
+    are shrunk smoothly from the trained one.
+    """
+    stored_side, trained = round(len(stored) ** 0.5), TRAINED_SIZE // PATCH
+    along = _bicubic(stored_side, max(side, trained))
+    if side < trained:
+        along = np.asarray(
+            Image.fromarray(along).resize((stored_side, side), Image.Resampling.BICUBIC)
+        )
+    grid = np.einsum("yi,ijw->yjw", along, stored.reshape(stored_side, stored_side, -1))
+    return np.einsum("xj,yjw->yxw", along, grid).reshape(side * side, -1)
+
+
+def _bicubic(old: int, new: int) -> Array:
+    """PyTorch's bicubic interpolation along one axis, as a (new, old) matrix."""
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    d, a = np.abs(taps - centres), -0.75
+    cubic = np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((new, old), np.float32)
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), cubic)
+    return matrix

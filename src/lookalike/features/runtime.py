@@ -1,0 +1,59 @@
+"""The one place where a batch of framed images becomes vectors."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import safetensors.numpy
+
+from lookalike.arrays import Array
+from lookalike.features.dinov2.network import Dinov2
+from lookalike.features.network import Network, built_once
+
+Encoder: TypeAlias = Callable[[Array], Array]  # uint8 (n, height, width, 3) to float32 (n, length)
+
+_loading = threading.Lock()
+
+
+def best_runtime(network: Network, device: str) -> str:
+    """The fastest way to run a network here. The ways differ by rounding, so caches name it."""
+    return "avx2" if _suits_avx2(network) else "onnxruntime"
+
+
+def load_encoder(network: Network, runtime: str) -> Encoder:
+    """A single-threaded encoder that all of a process's threads share."""
+    with _loading:
+        return _load(network, runtime)
+
+
+def open_session(graph: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # images run side by side, so sums keep one order
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@lru_cache(maxsize=2)
+def _load(network: Network, runtime: str) -> Encoder:
+    if runtime == "avx2" and _suits_avx2(network):  # a cluster's worker may have another CPU
+        assert isinstance(network, Dinov2)
+        from lookalike.features.dinov2.avx2 import Transformer, pack
+
+        packed = built_once(
+            network, ".avx2", lambda: safetensors.numpy.save(pack(network.weights()))
+        )
+        return Transformer(safetensors.numpy.load(packed))
+    session = open_session(network.serialised())
+    return lambda images: np.vstack([session.run(None, {"image": one[None]})[0] for one in images])
+
+
+def _suits_avx2(network: Network) -> bool:
+    if not isinstance(network, Dinov2) or network.float32:
+        return False
+    from lookalike.jit import cpu_has
+
+    return cpu_has("avx2", "fma") and not (cpu_has("avxvnni") or cpu_has("avx512vnni"))
