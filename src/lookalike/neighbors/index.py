@@ -1,18 +1,31 @@
 """The public face of the search."""
 
-from typing import Any
+import math
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 
-from lookalike.arrays import Array, spans
+from lookalike.arrays import Array
 from lookalike.errors import LookalikeError, check_choice
+from lookalike.neighbors.cluster import ClusterSearcher
+from lookalike.neighbors.exact import METRICS
+from lookalike.neighbors.rows import as_array, as_groups, as_rows, check_values, kernel_dtype
+from lookalike.neighbors.searcher import Searcher
+from lookalike.neighbors.shard import Request
+from lookalike.neighbors.topk import NOBODY
 from lookalike.workers import Workers
 
-METRICS = ("l1", "l2", "cosine")
+_LONG_SERVICE = 10_000  # the queries that `build` prepares for
 
 
 class NeighborIndex:
-    """Exact nearest neighbours among the rows of `X`, ordered by (distance, index)."""
+    """Exact nearest neighbours among the rows of `X`: vectors (n, d) or images (n, h, w, c).
+
+    `X` may be a memmap. It isn't copied where that can be avoided, so don't change it afterwards.
+    `workers` overrides `threads`, `device` and `scheduler`.
+    """
 
     def __init__(
         self,
@@ -27,7 +40,34 @@ class NeighborIndex:
         check_choice("metric", metric, METRICS)
         self.metric = metric
         self.workers = workers or Workers.create(threads, device, scheduler)
-        self.rows = np.asarray(X).reshape(len(X), -1)
+        if self.workers.device != "cpu":
+            raise LookalikeError('Neighbours are searched on the CPU only: pass device="cpu".')
+        array = as_array(X, "X")
+        if not len(array):
+            raise LookalikeError("X has no rows: pass at least one to search among.")
+        self.rows = as_rows(array, "X", metric, self.workers)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        workers = Workers(self.workers.threads, self.workers.device)
+        return {"metric": self.metric, "rows": self.rows, "workers": workers}
+
+    @cached_property
+    def _searcher(self) -> Searcher | ClusterSearcher:
+        if self.workers.client is None:
+            return Searcher(self.rows)
+        return ClusterSearcher(self.rows, self.workers)
+
+    def build(self) -> Self:
+        """Prepare now for many queries that come one at a time, rather than once they have come."""
+        if isinstance(searcher := self._searcher, Searcher):
+            stand_ins = np.arange(0, len(self), max(1, len(self) // 32))
+            rows, k = np.arange(len(self)), min(10, len(self))
+            request = self._request(self.rows[stand_ins], k, rows, stand_ins, None)
+            searcher.prepare(request, _LONG_SERVICE, 1, self.workers)
+        return self
 
     def search(
         self,
@@ -38,21 +78,42 @@ class NeighborIndex:
         query_groups: Any = None,
         max_distance: float | None = None,
     ) -> tuple[Array, Array]:
-        from scipy.spatial.distance import cdist
+        """The (queries, k) distances and indices of the nearest rows, by (distance, index).
 
-        if not 1 <= k <= len(self.rows):
-            raise LookalikeError(f"k must be from 1 to {len(self.rows)}, not {k}.")
-        queries = np.asarray(Q).reshape(len(Q), -1)
-        name = {"l1": "cityblock", "l2": "euclidean", "cosine": "cosine"}[self.metric]
-        distances = np.empty((len(queries), k))
-        indices = np.empty((len(queries), k), np.intp)
-        for span in spans(len(queries), 256):
-            table = np.nan_to_num(cdist(queries[span], self.rows, name), nan=1.0)
-            if groups is not None:
-                table[np.asarray(query_groups)[span, None] == np.asarray(groups)] = np.inf
-            if max_distance is not None:
-                table[table > max_distance] = np.inf
-            indices[span] = np.argsort(table, axis=1, kind="stable")[:, :k]
-            distances[span] = np.take_along_axis(table, indices[span], axis=1)
-        indices[np.isinf(distances)] = -1
-        return distances, indices
+        A row is left out if its entry in `groups` equals the query's in `query_groups`, or if it is
+        farther than `max_distance`. Where fewer than k rows qualify, the rest is (inf, -1).
+        """
+        request = self._request(Q, k, groups, query_groups, max_distance)
+        if not len(request.queries):
+            return np.empty((0, k)), np.empty((0, k), np.intp)
+        distances, indices = self._searcher.search(request, self.workers)
+        vacant = indices == NOBODY
+        distances[vacant], indices[vacant] = np.inf, -1
+        return distances, indices.astype(np.intp, copy=False)
+
+    def _request(
+        self, Q: Any, k: int, groups: Any, query_groups: Any, max_distance: float | None
+    ) -> Request:
+        count, dims = self.rows.shape
+        if not isinstance(k, Integral) or not 1 <= k <= count:
+            raise LookalikeError(
+                f"k must be a whole number from 1 to the number of rows, {count}, not {k!r}."
+            )
+        ceiling = math.inf if max_distance is None else max_distance
+        if not isinstance(ceiling, Real) or not ceiling >= 0:
+            raise LookalikeError(f"max_distance must be zero or more, not {max_distance!r}.")
+        queries = as_array(Q, "Q")
+        if (given := math.prod(queries.shape[1:])) != dims:
+            raise LookalikeError(
+                f"Each query must have {dims} values, as each row of X has, but Q's have {given}."
+            )
+        are_bytes = check_values(queries, "Q", self.metric, self.workers)
+        narrowest = np.uint8 if are_bytes else kernel_dtype(queries.dtype)
+        return Request(
+            METRICS.index(self.metric),
+            int(k),
+            queries,
+            self.rows.dtype.type if np.can_cast(narrowest, self.rows.dtype) else np.float64,
+            np.broadcast_to(float(ceiling), len(queries)),
+            *as_groups(groups, query_groups, count, len(queries)),
+        )

@@ -1,0 +1,154 @@
+"""Searching one machine's rows: planning when it pays, and cutting the work into tasks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lookalike.arrays import Array, spans
+from lookalike.neighbors.plan import Plan
+from lookalike.neighbors.planner import Costs, choose_plan
+from lookalike.neighbors.shard import Request, Shard, candidate_capacity, scan
+from lookalike.neighbors.topk import Neighbors
+from lookalike.neighbors.tree import arrange
+from lookalike.workers import Workers, single_threaded_blas
+
+SEARCHING = "Finding neighbours"
+INDEXING = "Indexing"
+
+SHARD_BYTES = 80 * 2**20  # of codes
+KEPT_BYTES = 2**30  # past this, codes are made one shard at a time, and dropped
+BATCH_BYTES = 32 * 2**20  # of queries' codes
+_TASK_BYTES = 8 * 2**20
+_SHORTEST_TASK, _LONGEST_TASK = 1e6, 6e8  # cycles
+_GROUP = 256  # queries that share one pass over the codes
+
+
+class Prepared(NamedTuple):
+    plan: Plan | None
+    pair_cost: float
+    shards: list[Shard]  # empty where the codes aren't kept
+    good_until: float  # the number of queries in all at which to plan again
+
+
+class Searcher:
+    """Rows, and whatever codes the queries so far have paid for."""
+
+    def __init__(self, rows: Array) -> None:
+        self.rows = rows
+        self.demand = 0
+        self.prepared: Prepared | None = None  # replaced whole, so that threads need no lock
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Searcher, (self.rows,)  # codes are packed for this CPU
+
+    def __sizeof__(self) -> int:  # so that Dask brings tasks to the rows, and not the reverse
+        return self.rows.nbytes
+
+    def prepare(self, request: Request, queries: int, batch: int, workers: Workers) -> Prepared:
+        """Get ready for `queries` in all, `batch` at a time, unless that has been done."""
+        if (prepared := self.prepared) and queries < prepared.good_until:
+            return prepared
+        with single_threaded_blas():
+            plan, cost = choose_plan(Costs(self.rows, request, queries, batch), workers)
+            if plan and plan.row_bytes * len(self.rows) > KEPT_BYTES:
+                if queries > batch:  # codes that are dropped must pay within one call
+                    plan, cost = choose_plan(Costs(self.rows, request, batch, batch), workers)
+                return Prepared(plan, cost, [], 0)
+        self.prepared = None
+        shards = list(self._build(plan, workers)) if plan else []
+        self.prepared = prepared = Prepared(plan, cost, shards, (8 if plan else 2) * queries)
+        return prepared
+
+    def search(self, request: Request, workers: Workers) -> Neighbors:
+        count = len(request.queries)
+        self.demand += count
+        plan, cost, shards, _ = self.prepare(request, self.demand, count, workers)
+        best = Neighbors.vacant(request.ceilings, request.k)
+        request = request._replace(ceilings=best.distances[:, -1])  # they fall as rows are found
+        if plan is None:
+            self._scan(request, best, workers)
+            return best
+
+        parts = self._shard_spans(plan)
+        batches = spans(count, max(1, BATCH_BYTES // (plan.row_bytes + 256)))
+        for i, part in enumerate(parts):
+            shard = shards[i] if shards else Shard.build(plan, self.rows[part], workers)
+            for j, batch in enumerate(batches):
+                overall = _as_part(workers, i * len(batches) + j, len(parts) * len(batches))
+                asked = request.among(part).part(batch)
+                for queries, found in _screen(shard, asked, cost, overall):
+                    best.part(batch).absorb(queries, found, part.start)
+        return best
+
+    def _shard_spans(self, plan: Plan) -> list[slice]:
+        most = max(1, SHARD_BYTES // (plan.row_bytes + (64 if plan.arranged else 0)))
+        return even_spans(len(self.rows), -(-len(self.rows) // most))
+
+    def _build(self, plan: Plan, workers: Workers) -> Iterator[Shard]:
+        parts = self._shard_spans(plan)
+        for i, part in enumerate(parts):
+            yield Shard.build(plan, self.rows[part], _as_part(workers, i, len(parts)), INDEXING)
+
+    def _scan(self, request: Request, best: Neighbors, workers: Workers) -> None:
+        count, rows = len(request.queries), self.rows
+        cycles = Costs(rows, request, count, count).scan * count * len(rows)
+        tasks = _task_count(cycles, workers)
+        query_bytes = rows.shape[1] * np.dtype(request.dtype).itemsize + 16 * request.k
+        group = max(4, min(2**18 // query_bytes, -(-count // tasks) if count > 64 else count))
+        groups = even_spans(count, -(-count // group))
+        pieces = [(p, g) for p in even_spans(len(rows), -(-tasks // len(groups))) for g in groups]
+
+        def task(piece: tuple[slice, slice]) -> Neighbors:
+            part, queries = piece
+            return scan(rows[part], request.among(part).part(queries))
+
+        for (part, queries), found in zip(
+            pieces, workers.map(task, pieces, SEARCHING), strict=True
+        ):
+            best.absorb(queries, found, part.start)
+
+
+def _screen(
+    shard: Shard, request: Request, cost: float, workers: Workers
+) -> Iterator[tuple[slice | Array, Neighbors]]:
+    """Search a shard for a batch of queries, in groups of similar ones."""
+    plan, count = shard.plan, len(request.queries)
+    coded = plan.encode(request.queries, workers)
+    query_bytes = 8 * candidate_capacity(request.k) + 16 * request.k
+    if plan.arranged or request.queries.dtype != request.dtype:  # a task then copies its queries
+        query_bytes += shard.rows.shape[1] * np.dtype(request.dtype).itemsize
+    most = min(_GROUP, max(8, _TASK_BYTES // query_bytes))
+    tasks = max(_task_count(cost * count * len(shard.rows), workers), -(-count // most))
+    tasks = -(-tasks // workers.threads) * workers.threads if tasks > 1 else 1
+    groups: list[Any] = even_spans(count, min(tasks, -(-count // 4)))
+    if plan.arranged and len(groups) > 1:
+        order = arrange(plan.sketch(coded)[0], 16, workers)
+        groups = [order[group] for group in groups]
+
+    def task(group: slice | Array) -> Neighbors:
+        return shard.search(request.part(group), coded.part(group))[0]
+
+    return zip(groups, workers.map(task, groups, SEARCHING), strict=True)
+
+
+def even_spans(count: int, parts: int) -> list[slice]:
+    return spans(count, -(-count // parts))
+
+
+def _task_count(cycles: float, workers: Workers) -> int:
+    """A task for each thread where they would be long enough, and none too long for Ctrl-C."""
+    return int(max(1, min(workers.threads, cycles / _SHORTEST_TASK), cycles / _LONGEST_TASK))
+
+
+def _as_part(workers: Workers, part: int, parts: int) -> Workers:
+    """Workers that report their tasks as one of several equal parts of a step."""
+    if (report := workers.progress) is None or parts == 1:
+        return workers
+    return replace(
+        workers,
+        progress=lambda step, done, total: report(
+            step, 100 * part + 100 * done // total, 100 * parts
+        ),
+    )

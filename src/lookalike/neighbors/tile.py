@@ -1,0 +1,134 @@
+"""The tile generator: one stage of the screen, for a list of queries against one panel of rows.
+
+A panel is two vectors' worth of rows, packed across the lanes: a word (8 byte codes, or 2 16-bit
+codes) of the first row, the same word of the second, and so on. A query's word is broadcast to all
+lanes, so no horizontal sum remains, and one comparison holds the whole panel to the query's limit.
+
+Each row brings three numbers to a stage, (scale, offset, tail), which its level defines:
+
+    differences   total += q.scale * sum |q - r|             gap = |q.tail - r.tail|
+    products      total -= 2 q.scale * r.scale * sum q r     gap = (q.tail - r.tail)^2
+
+    bound = total + gap + q.offset + r.offset
+"""
+
+from typing import NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from lookalike.neighbors.simd import F32, I32, I64, Emitter, Value, generated, instruction_set
+
+DIFFERENCES, PRODUCTS = 0, 1
+WORD_BYTES = (8, 4)
+SCALE, OFFSET, TAIL = range(3)
+
+
+def panel_rows(family: int) -> int:
+    return 2 * instruction_set().width // WORD_BYTES[family]
+
+
+class Stage(NamedTuple):
+    """What the generated code is given. It returns how many queries it put into `kept`."""
+
+    panel: Value  # the rows' codes, `width` bytes of each
+    row_terms: Value  # float32 (3, rows)
+    width: Value  # a multiple of 8
+    fresh: Value  # whether `totals` start again from zero
+    codes: Value  # the queries' codes (queries, width)
+    terms: Value  # float32 (queries, 3)
+    limits: Value  # float32 (queries,)
+    tallies: Value  # float32 (queries, 2, rows): the totals and the bounds
+    live: Value  # int64 (count,): the queries to try
+    count: Value
+    kept: Value  # int64: the queries within whose limit some row is; may be `live` itself
+    masks: Value  # int64: for each of those, a bit for every such row
+
+
+def emit_stage(emit: Emitter, family: int, stage: Stage) -> Value:
+    build, height = emit.builder, emit.isa.height
+    kept = emit.variable(I64(0))
+    last = build.sub(stage.count, I64(1))
+    with cgutils.for_range_slice(build, I64(0), stage.count, I64(height)) as (first, _):
+        places = [build.add(first, I64(i)) for i in range(height)]
+        queries = [emit.load(I64, emit.at(stage.live, emit.smaller(p, last), 8)) for p in places]
+        sums = _emit_sums(emit, family, stage, queries)
+        for place, query, query_sums in zip(places, queries, sums, strict=True):
+            with build.if_then(build.icmp_signed("<=", place, last), likely=True):
+                mask = _emit_test(emit, family, stage, query, query_sums)
+                emit.store(query, emit.at(stage.kept, build.load(kept), 8))
+                emit.store(mask, emit.at(stage.masks, build.load(kept), 8))
+                emit.update(kept, build.add, build.zext(build.icmp_signed("!=", mask, I64(0)), I64))
+    return build.load(kept)
+
+
+def _emit_sums(emit: Emitter, family: int, stage: Stage, queries: list[Value]) -> list[Value]:
+    """The register tile. For each query, a vector of its int32 sums with the panel's rows."""
+    build, word = emit.builder, WORD_BYTES[family]
+    lanes = emit.isa.width // word
+    step, kind = (
+        (emit.add_products, emit.product_sums)
+        if family == PRODUCTS
+        else (emit.add_differences, emit.difference_sums)
+    )
+    codes = [emit.at(stage.codes, query, stage.width) for query in queries]
+    sums = [[emit.variable(kind(None)) for _ in range(2)] for _ in queries]
+    with cgutils.for_range_slice(build, I64(0), stage.width, I64(8)) as (start, _):
+        for within in range(0, 8, word):
+            byte = build.add(start, I64(within))
+            words = emit.at(stage.panel, byte, 2 * lanes)
+            rows = [emit.load(emit.bytes, emit.at(words, half, emit.isa.width)) for half in (0, 1)]
+            for code, slots in zip(codes, sums, strict=True):
+                query = emit.spread(emit.load(ir.IntType(8 * word), emit.at(code, byte)), lanes)
+                for slot, row in zip(slots, rows, strict=True):
+                    emit.update(slot, step, build.bitcast(query, emit.bytes), row)
+
+    def by_row(slot: Value) -> Value:
+        vector = build.load(slot)
+        while vector.type.count > lanes:
+            vector = emit.add_pairs(vector)
+        return build.trunc(vector, ir.VectorType(I32, lanes))
+
+    return [emit.pick(by_row(low), range(2 * lanes), by_row(high)) for low, high in sums]
+
+
+def _emit_test(emit: Emitter, family: int, stage: Stage, query: Value, sums: Value) -> Value:
+    """Update one query's totals and bounds. Returns a bit for each row within its limit."""
+    build, rows = emit.builder, sums.type.count
+    floats, fused = ir.VectorType(F32, rows), ("contract",)
+    terms = emit.at(stage.terms, query, 12)
+    own = [emit.spread(emit.load(F32, emit.at(terms, term, 4)), rows) for term in range(3)]
+    row = [emit.load(floats, emit.at(stage.row_terms, term, 4 * rows)) for term in range(3)]
+
+    gap = build.fsub(own[TAIL], row[TAIL])
+    if family == PRODUCTS:
+        scale = build.fmul(own[SCALE], build.fmul(row[SCALE], floats([-2.0] * rows)))
+        gap = build.fmul(gap, gap, flags=fused)
+    else:
+        scale = own[SCALE]
+        gap = emit.call(f"llvm.fabs.v{rows}f32", floats, gap)
+
+    tallies = emit.at(stage.tallies, query, 8 * rows)
+    total = emit.variable(build.fmul(build.sitofp(sums, floats), scale))
+    with build.if_then(build.icmp_signed("==", stage.fresh, I64(0))):
+        emit.update(total, build.fadd, emit.load(floats, tallies))
+    rest = build.fadd(gap, build.fadd(own[OFFSET], row[OFFSET]), flags=fused)
+    bound = build.fadd(build.load(total), rest)
+    emit.store(build.load(total), tallies)
+    emit.store(bound, emit.at(tallies, rows, 4))
+
+    limit = emit.spread(emit.load(F32, emit.at(stage.limits, query, 4)), rows)
+    within = build.fcmp_ordered("<=", bound, limit)  # false for the NaN of a panel's empty lanes
+    return build.zext(build.bitcast(within, ir.IntType(rows)), I64)
+
+
+def _emit_sift(emit: Emitter, family: Value, *stage: Value) -> Value:
+    kept = emit.variable(I64(0))
+    for option in (DIFFERENCES, PRODUCTS):
+        with emit.builder.if_then(emit.builder.icmp_signed("==", family, I64(option))):
+            emit.builder.store(emit_stage(emit, option, Stage(*stage)), kept)
+    return emit.builder.load(kept)
+
+
+sift = generated(types.int64, _emit_sift)

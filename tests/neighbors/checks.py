@@ -1,0 +1,63 @@
+"""Holding every plan to the oracle, and the data to do it on."""
+
+import os
+
+import numpy as np
+import pytest
+
+from lookalike.neighbors import NeighborIndex, searcher
+from lookalike.neighbors.differences import Pooling, similar_columns
+from lookalike.neighbors.exact import COSINE
+from lookalike.neighbors.frame import Frame, padded
+from lookalike.neighbors.plan import Plan
+from lookalike.neighbors.products import Projection
+from lookalike.neighbors.tile import PRODUCTS
+from tests.neighbors import naive
+
+# LOOKALIKE_TEST_DEVICE=cuda holds the GPU to the same oracle.
+DEVICE = os.environ.get("LOOKALIKE_TEST_DEVICE", "cpu")
+PLANS = ("chosen", "scan", "plain", "reduced", "cascade") if DEVICE == "cpu" else ("chosen",)
+
+
+def forced(name):
+    """A planner that always answers with one kind of plan, which small inputs would never get."""
+
+    def choose(costs, workers):
+        if name == "scan":
+            return None, 1e4
+        frame, sample = Frame.fit(costs.rows[::2], costs.request.metric == COSINE)
+        if costs.family == PRODUCTS:
+            count = min(padded(costs.dims), 8 if name == "cascade" else 72)
+            reduced = [Projection.principal(sample, costs.dims, count, workers)]
+            plain = Projection(costs.dims)
+        else:
+            columns = similar_columns(sample, workers)
+            reduced = [Pooling.fit(sample, size, columns) for size in (16, 4)]
+            plain = Pooling.fit(sample, 1, columns)
+        levels = {"plain": [plain], "reduced": reduced, "cascade": [*reduced, plain]}[name]
+        return Plan(frame, tuple(levels), arranged=name != "plain" or costs.dims < 32), 1e4
+
+    return choose
+
+
+def assert_exact(X, Q, metric, k, plans=PLANS, threads=2, **options):
+    """Every plan gives the oracle's answer, to the last bit."""
+    expected = naive.search(X, Q, metric, k, **options)
+    for plan in plans:
+        with pytest.MonkeyPatch.context() as patch:
+            if plan != "chosen":
+                patch.setattr(searcher, "choose_plan", forced(plan))
+            found = NeighborIndex(X, metric, threads=threads, device=DEVICE).search(Q, k, **options)
+        np.testing.assert_array_equal(found[1], expected[1], err_msg=plan)
+        np.testing.assert_array_equal(found[0], expected[0], err_msg=plan)
+
+
+def smooth(rng, count, dims, rank=6):
+    """Rows near a subspace, as pictures and embeddings are, so that bounds have work to do."""
+    basis = np.cumsum(np.random.default_rng(dims).normal(size=(rank, dims)), axis=1)
+    basis /= basis.std()
+    return rng.normal(size=(count, rank)) @ basis + 0.1 * rng.normal(size=(count, dims))
+
+
+def pixels(rng, count, dims):
+    return np.clip(128 + 25 * smooth(rng, count, dims), 0, 255).astype(np.uint8)
