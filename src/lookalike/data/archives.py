@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from lookalike.data.files import Exclusions, Packed, Spool, Tree, printable
+from lookalike.data.files import MISSING, Exclusions, Packed, Spool, Tree, printable
 from lookalike.errors import LookalikeError
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -60,7 +60,7 @@ def open_archive(path: Path, exclusions: Exclusions) -> Tree:
 
 def data_offset(spool: Spool, entry: zipfile.ZipInfo) -> int:
     """Where a zip entry's data starts, after its local header."""
-    header = spool.member(entry.header_offset, 30).read()
+    header = spool.read(entry.header_offset, 30)
     signature, name_length, extra_length = struct.unpack("<4s22xHH", header)
     if signature != b"PK\3\4":
         raise zipfile.BadZipFile("an entry's header is wrong")
@@ -73,7 +73,7 @@ def _relative(name: str) -> str:
 
 def _zip_members(path: Path) -> Tree:
     spool = Spool(path.open("rb"))
-    archive = zipfile.ZipFile(spool.file)
+    archive = zipfile.ZipFile(path)
     entries = [entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))]
     check_expansion(path, sum(entry.file_size for entry in entries), path.stat().st_size)
     members: Tree = {}
@@ -94,7 +94,7 @@ def _unzip(archive: zipfile.ZipFile, spool: Spool, entry: zipfile.ZipInfo) -> by
             with archive.open(entry) as stream:
                 return stream.read(entry.file_size)
         # ZipFile would take a lock and several times as long for a small image.
-        data = spool.member(data_offset(spool, entry), entry.compress_size).read()
+        data = spool.read(data_offset(spool, entry), entry.compress_size)
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, entry.file_size + 1)
         if zlib.crc32(data) != entry.CRC or len(data) != entry.file_size:
@@ -134,9 +134,5 @@ def _tar_members(path: Path) -> Tree:
         if stream.tell() < archive.offset + tarfile.BLOCKSIZE or rest.strip(b"\0"):
             raise tarfile.ReadError("it is truncated or has a damaged header")
     for name, target in links.items():
-        members[name] = members.get(target) or Packed(_dead_link, 0)
+        members[name] = members.get(target, MISSING)
     return members
-
-
-def _dead_link() -> bytes:
-    raise LookalikeError("a link to no file in the archive")

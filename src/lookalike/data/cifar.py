@@ -125,8 +125,14 @@ def _pickled_scalar(kind: _PickledType, data: bytes) -> int:
     return int(np.frombuffer(data, kind.order + kind.code)[0])
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    """Builds nothing but integer arrays and plain values."""
+class _PlainUnpickler(pickle._Unpickler):
+    """Builds nothing but integer arrays and plain values.
+
+    It is the Python unpickler, as the C one fills as much memory as a damaged index asks for.
+    """
+
+    dispatch = pickle._Unpickler.dispatch.copy()
+    dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]  # reads before it allocates
 
     def find_class(self, module: str, name: str) -> Any:
         stand_ins = {

@@ -49,7 +49,16 @@ class Item:
         return Item, ([(self.fetch(),)], 0)
 
 
-Source: TypeAlias = File | bytes | Item | Image.Image | Array
+@dataclass(frozen=True)
+class Reduced:
+    """A large JPEG, with its pixels as they were decoded at the smallest scale."""
+
+    source: "Source"
+    pixels: Packed
+    shape: tuple[int, ...]
+
+
+Source: TypeAlias = File | bytes | Item | Reduced | Image.Image | Array
 
 
 class Decoded(NamedTuple):
@@ -140,8 +149,10 @@ def _decode_file(data: bytes, at_least: int | None) -> Decoded:
         # Pillow stretches these greys to 0..255, but not the one that is transparent.
         levels = 2 ** int(packing[-1]) - 1
         image.info["transparency"] = (image.info["transparency"] & levels) * (255 // levels)
+    image.decodermaxblock = 2**22
     image.load()
-    orientation = _orientation(image)
+    is_bare = is_jpeg and not image.info.keys() & {"exif", "xmp"}
+    orientation = 1 if is_bare else _orientation(image)
     decoded = _finish(image, orientation)
     if not reduced:
         return decoded

@@ -1,14 +1,15 @@
 """Files, on disk or inside an archive, by their relative names."""
 
 import fnmatch
-import mmap
 import os
 import re
 import shutil
 import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -31,7 +32,17 @@ class Packed:
         self.size = size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Packed, (partial(bytes, self.read()), self.size)
+        try:
+            return Packed, (partial(bytes, self.read()), self.size)
+        except (OSError, LookalikeError) as error:
+            return Packed, (partial(_fail, error), 0)
+
+
+def _fail(error: Exception | type[Exception]) -> bytes:
+    raise error
+
+
+MISSING = Packed(partial(_fail, FileNotFoundError), 0)  # what a table or a link names in vain
 
 
 File: TypeAlias = str | Packed  # a path, or a member
@@ -69,27 +80,27 @@ class Spool:
 
     def __init__(self, file: IO[bytes] | None = None) -> None:
         self.file = file or tempfile.TemporaryFile(dir=cache_folder("scratch"))  # noqa: SIM115
-
-    def __del__(self) -> None:
-        if hasattr(self, "file"):
-            self.file.close()
+        self._lock = threading.Lock()
+        self._end = self.file.seek(0, os.SEEK_END)
+        self.file.seek(0)
+        weakref.finalize(self, self.file.close)
 
     def add(self, stream: IO[bytes]) -> Packed:
         """Append a member. All are added before any is read."""
-        start = self.file.tell()
+        start = self._end
         shutil.copyfileobj(stream, self.file)
-        return self.member(start, self.file.tell() - start)
+        self.file.flush()
+        self._end = self.file.tell()
+        return self.member(start, self._end - start)
 
     def member(self, start: int, size: int) -> Packed:
-        return Packed(partial(self._read, start, size), size)
+        return Packed(partial(self.read, start, size), size)
 
-    def _read(self, start: int, size: int) -> bytes:
-        return self._view[start : start + size] if size else b""
-
-    @cached_property
-    def _view(self) -> mmap.mmap:
-        self.file.flush()
-        return mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
+    def read(self, start: int, size: int) -> bytes:
+        size = max(0, min(size, self._end - start))
+        with self._lock:
+            self.file.seek(start)
+            return self.file.read(size)
 
 
 class Exclusions:

@@ -105,7 +105,7 @@ def _grow(pictures: Tree, own_name: str) -> _Folder:
 
 
 def _infer(root: _Folder, source: str, known: frozenset[str]) -> _Placement:
-    if root.name in known and not root.folders:
+    if root.name in known and not any(folder.name in known for folder in root.descendants()[1:]):
         return [(root, TRAIN)]
     level = _first_branches(root, known)
     splits = {folder: split_named(folder.name) for folder in level if folder.name not in known}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.decode import Source, decode
+from lookalike.data.decode import LEAST_REDUCED_SIDE, Reduced, Source, decode
 from lookalike.data.pixels import (
     Extent,
     Unreadable,
@@ -37,8 +37,7 @@ class Images:
         cls, sources: Sequence[Source], white: float | None, workers: Workers
     ) -> tuple[Self, dict[int, str]]:
         """The readable images, and for each of the others its position and the reason."""
-        survey, reasons, white = survey_sources(sources, white, workers)
-        readable = [source for position, source in enumerate(sources) if position not in reasons]
+        readable, survey, reasons, white = survey_sources(sources, white, workers)
         return cls(readable, survey, np.arange(len(readable)), _remembered(white)), reasons
 
     @classmethod
@@ -62,21 +61,12 @@ class Images:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join sets that were read on one scale, without decoding anything again."""
-        slot = np.max([part._survey.previews.shape[1:] for part in parts], axis=0)
-        previews = arrays.allocate((sum(map(len, parts)), *slot), np.uint8)
-        originals: list[Source] = []
-        for part in parts:
-            own = arrays.take(part._survey.previews, part._rows)
-            previews[len(originals) :][: len(own), : own.shape[1], : own.shape[2]] = own
-            originals += [part._originals[row] for row in part._rows]
-        survey = Survey(
-            np.concatenate([part.hashes for part in parts]),
-            np.concatenate([part.sizes for part in parts]),
-            np.concatenate([part._survey.coloured[part._rows] for part in parts]),
-            previews,
-        )
+        originals = [part._originals[row] for part in parts for row in part._rows]
+        rows = np.split(np.arange(len(originals)), np.cumsum([len(part) for part in parts[:-1]]))
+        surveys = [Survey(*(arrays.take(c, part._rows) for c in part._survey)) for part in parts]
+        survey = Survey.merge(len(originals), list(zip(rows, surveys, strict=True)))
         white = next((part.white for part in parts if part.white), None)
-        return cls(originals, survey, np.arange(len(previews)), white)
+        return cls(originals, survey, np.arange(len(originals)), white)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -86,10 +76,10 @@ class Images:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle these rows alone."""
-        survey = Survey(*(column[self._rows] for column in vars(self._survey).values()))
+        survey = self._survey.take(self._rows)
         are_whole = survey.sizes.max(axis=1, initial=0) <= PREVIEW_SIDE
         originals = [
-            b"" if whole else self._originals[row]
+            b"" if whole else _original(self._originals[row])
             for row, whole in zip(self._rows, are_whole, strict=True)
         ]
         return type(self), (originals, survey, np.arange(len(self)), self.white)
@@ -118,6 +108,10 @@ class Images:
         if max(height, width) <= PREVIEW_SIDE:
             return picture_of(self._survey.previews[row, :height, :width]).convert("RGB")
         source = self._originals[row]
+        if isinstance(source, Reduced) and at_least and at_least <= LEAST_REDUCED_SIDE:
+            pixels = np.frombuffer(source.pixels.read(), np.uint8).reshape(source.shape)
+            return picture_of(pixels).convert("RGB")
+        source = _original(source)
         try:
             image = decode(source, at_least).image
         except Unreadable as error:
@@ -156,6 +150,10 @@ class Images:
 def select(values: Array, rows: ArrayLike | slice) -> Array:
     """`values[rows]` for positions, a mask or a slice."""
     return values[rows] if isinstance(rows, slice) or np.size(rows) else values[:0]  # type: ignore[index]
+
+
+def _original(source: Source) -> Source:
+    return source.source if isinstance(source, Reduced) else source
 
 
 def _remembered(white: float | None) -> float | None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from lookalike.data.files import Exclusions, File, Tree, walk
+from lookalike.data.files import MISSING, Exclusions, File, Tree, walk
 from lookalike.data.folders import has_picture_suffix, pictures_in
 from lookalike.data.labels import clean, split_mentioned
 from lookalike.errors import LookalikeError
@@ -25,20 +25,21 @@ class Locator:
         self._own_name = (self._folder or Path(self._prefix)).name.casefold()
         self._tree = tree
 
-    def find(self, cell: str, label: str, split: int, place: str) -> tuple[str, File | None]:
-        """A relative name, and the file if there is one. `place` says where the cell is."""
+    def find(self, cell: str, label: str, split: int | None, place: str) -> tuple[str, File]:
+        """A relative name, and the file or MISSING. `place` says where the cell is."""
         path = posixpath.normpath(cell.replace("\\", "/"))
         is_absolute = bool(_ABSOLUTE.match(path))
         if self._folder is None:
             if file := self._tree.get(name := posixpath.normpath(self._prefix + path)):
                 return name, file
         elif os.path.isfile(file := os.path.join(self._folder, os.path.expanduser(path))):  # noqa: PTH111, PTH113, PTH118
-            return self._prefix + (self._shorten(file) if is_absolute else path), file
+            return self._prefix + (self._shorten(file, self._folder) if is_absolute else path), file
 
         matches = self._similar(path, is_absolute)
-        for agrees in (lambda n: split_mentioned(n) == split, lambda n: label in n.split("/")):
-            if len(matches) > 1:  # 7.jpg may be in every split's folder, or in every class's
-                matches = [name for name in matches if agrees(posixpath.dirname(name))] or matches
+        if len(matches) > 1:  # 7.jpg may be in every split's folder, or in every class's
+            in_split = [n for n in matches if split_mentioned(posixpath.dirname(n)) == split]
+            matches = in_split if in_split and split is not None else matches
+            matches = [name for name in matches if label in name.split("/")[:-1]] or matches
         if len(matches) > 1:
             raise LookalikeError(
                 f"{place} names {cell}, which could be {matches[0]} or {matches[1]}: "
@@ -46,12 +47,16 @@ class Locator:
             )
         if matches:
             return self._prefix + matches[0], self._pictures[matches[0]]
-        return "/".join(path.split("/")[-2:]) if is_absolute else self._prefix + path, None
+        return "/".join(path.split("/")[-2:]) if is_absolute else self._prefix + path, MISSING
 
-    def _shorten(self, file: str) -> str:
+    @staticmethod
+    def _shorten(file: str, folder: Path) -> str:
         """An absolute path, from where it parts from the table's own."""
-        parts, own = Path(file).parts, Path(self._folder or "").parts
-        return "/".join(parts[max(1, len(os.path.commonprefix([parts, own]))) :])
+        path = Path(file)
+        shared = next(
+            (above for above in path.parents if folder.is_relative_to(above)), path.anchor
+        )
+        return path.relative_to(shared).as_posix()
 
     def _similar(self, path: str, is_absolute: bool) -> list[str]:
         """The pictures that differ only in letter case, leading zeros, extension or top folders."""

@@ -29,13 +29,12 @@ def list_manifests(tree: Tree, names: list[str], options: Options) -> Listing:
     """The rows of one manifest, or of one for each split."""
     listing = Listing(f"a manifest, {', '.join(names)}")
     for name in names:
-        split = (split_mentioned(name) or TRAIN) if len(names) > 1 else TRAIN
-        _list_rows(listing, tree, name, split, options)
+        _list_rows(listing, tree, name, options)
     listing.labels = _one_spelling(listing.labels, names[0])
     return listing
 
 
-def _list_rows(listing: Listing, tree: Tree, name: str, split: int, options: Options) -> None:
+def _list_rows(listing: Listing, tree: Tree, name: str, options: Options) -> None:
     header, rows = _read_table(content(tree[name]), name, options.columns)
 
     def values(column: int) -> list[str]:
@@ -44,7 +43,7 @@ def _list_rows(listing: Listing, tree: Tree, name: str, split: int, options: Opt
     sample = [cells for _, cells in rows[:20]]
     with_paths = [i for i in range(len(header)) if any(has_picture_suffix(c[i]) for c in sample)]
     columns = choose_columns(header, values, with_paths, options.columns, name, options.labelled)
-    locator = Locator(name, tree[name], tree)
+    locator, split = Locator(name, tree[name], tree), split_mentioned(name)
     for line, cells in rows:
         place = f"Line {line} of {name}"
         row = {role: cells[column] for role, column in columns.items()}
@@ -54,19 +53,15 @@ def _list_rows(listing: Listing, tree: Tree, name: str, split: int, options: Opt
             continue
         if options.exclusions.match(row["image"].replace("\\", "/")):
             continue
-        is_usable = label not in _MISSING
-        if "split" in row and is_usable and (row["split"] or has_picture_suffix(row["image"])):
-            split = split_in(row["split"], place)
-        path, file = locator.find(row["image"], label, split, place)
-        if options.exclusions.match(path):
-            continue
-        if file is None or not is_usable:
-            listing.skipped.append(Skipped(path, "has no label" if file else "no such file"))
+        if label in _MISSING:
+            listing.skipped.append(Skipped(f"{name}, line {line}", "has no label"))
             continue
         if "split" in row:
             split = split_in(row["split"], place)
-        group = row.get("group", "")
-        listing.add(file, path, label, split, None if group in _MISSING else group)
+        path, file = locator.find(row["image"], label, split, place)
+        if not options.exclusions.match(path):
+            group = row.get("group", "")
+            listing.add(file, path, label, split or TRAIN, None if group in _MISSING else group)
 
 
 def _read_table(data: bytes, name: str, asked: dict[str, str]) -> tuple[list[str], list[_Row]]:
@@ -131,8 +126,8 @@ def _find_header(text: str, delimiter: str, asked: dict[str, str]) -> tuple[tupl
     end = is_data.index(True) if any(is_data) else len(rows)
     scores = [roles_named(cells, asked) * (len(cells) > 1) for cells in rows[:end]]
     best = max(scores, default=0)
-    if best:
-        first = scores.index(best)
+    if best:  # a comment above the header may name the columns too
+        first = end - 1 - scores[::-1].index(best) if any(is_data) else scores.index(best)
     elif any(is_data):  # a header of unknown names, or none
         first = end - 1 if end and len(rows[end - 1]) >= len(rows[end]) else end
     else:

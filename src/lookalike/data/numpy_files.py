@@ -97,7 +97,7 @@ def read_arrays(file: File, name: str) -> dict[str, Array]:
                 return {e.filename[:-4]: _read_entry(archive, e, name, path) for e in entries}
     except LookalikeError:
         raise
-    except (*DAMAGE, SyntaxError, TokenError, TypeError) as error:
+    except (*DAMAGE, MemoryError, SyntaxError, TokenError, TypeError) as error:
         raise LookalikeError(
             f"{name} is not a sound NumPy file ({error}): save it again."
         ) from error
@@ -127,7 +127,8 @@ def _read_array(stream: IO[bytes], size: int, name: str, path: str | None, start
     length = math.prod(shape) * dtype.itemsize
     if not dtype.itemsize or not 0 <= length <= size - stream.tell():
         raise ValueError("it is shorter than its header says")
-    if path and length >= SMALLEST_MAPPED:
+    is_aligned = (start + stream.tell()) % dtype.alignment == 0  # np.savez leaves that to chance
+    if path and is_aligned and length >= SMALLEST_MAPPED:
         raw = np.asarray(np.memmap(path, np.uint8, "r", start + stream.tell(), (length,)))
     else:
         raw = arrays.allocate((length,), np.uint8)

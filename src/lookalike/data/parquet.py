@@ -44,7 +44,7 @@ def _list_rows(listing: Listing, spool: Spool, tree: Tree, name: str, options: O
     image_column = schema.names[columns.pop("image")]
     cells = {role: _with_names(values(i), schema, schema.names[i]) for role, i in columns.items()}
     batches = table.iter_batches(_ROWS_AT_ONCE, columns=[image_column], use_threads=False)
-    locator, split = Locator(name, tree[name], tree), split_mentioned(name) or TRAIN
+    locator, split = Locator(name, tree[name], tree), split_mentioned(name)
     for row, image in enumerate(cell for batch in batches for cell in batch.column(0).to_pylist()):
         place = f"Row {row} of {name}"
         label = cells["label"][row] if options.labelled else 0
@@ -59,7 +59,7 @@ def _list_rows(listing: Listing, spool: Spool, tree: Tree, name: str, options: O
                 f"The column {image_column} of {name} holds lists: name a column of images with "
                 "--image-column, or save the vectors as x and y in an .npz file."
             )
-        file: File | None = None
+        file: File
         if isinstance(data, bytes) or path is None:
             base = str(path or "").replace("\\", "/").rpartition("/")[2]
             own_name = f"{name}[{row}]" + (f"/{base}" if base else "")
@@ -68,12 +68,11 @@ def _list_rows(listing: Listing, spool: Spool, tree: Tree, name: str, options: O
             own_name, file = locator.find(str(path), str(label), split, place)
         if options.exclusions.match(own_name):
             continue
-        if file is None or label is None:
-            listing.skipped.append(Skipped(own_name, "has no label" if file else "no such file"))
+        if label is None:
+            listing.skipped.append(Skipped(own_name, "has no label"))
         else:
-            listing.add(
-                file, own_name, label, split, cells["group"][row] if "group" in cells else None
-            )
+            group = cells["group"][row] if "group" in cells else None
+            listing.add(file, own_name, label, split or TRAIN, group)
 
 
 def _open(file: File, name: str) -> Any:

@@ -113,7 +113,7 @@ def _list_pictures(
         if is_one_folder and not isinstance(error, NotAManifestError):
             raise
         return folders
-    if not listed.names:
+    if pictures.keys().isdisjoint(listed.names):
         return folders
     if is_one_folder:
         return listed

@@ -1,99 +1,104 @@
 """The one pass over a data set's images: check each, hash it, and keep a small preview."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 from xxhash import xxh3_64_intdigest
 
 from lookalike.arrays import Array, allocate, blocks, spans
-from lookalike.data.decode import Source, decode
-from lookalike.data.files import Packed, content, size_of
+from lookalike.data.decode import Reduced, Source, decode
+from lookalike.data.files import Packed, Spool, content, size_of
 from lookalike.data.pixels import Extent, Unreadable, check_scale, extent_of, has_colour, to_bytes
+from lookalike.data.processes import interpreters
 from lookalike.data.small_pngs import LARGEST_FILE, decode_small_pngs
 from lookalike.workers import Workers
 
 PREVIEW_SIDE = 64
 STEP = "Reading images"
+FILES_PER_INTERPRETER = 4000  # fewer don't repay starting one
+MOST_INTERPRETERS = 8
+REDUCED_BYTES = 2**30  # of scratch space, for large JPEGs that then need no second decoding
 
 
-@dataclass
-class Survey:
+class Survey(NamedTuple):
     hashes: Array  # (n,) uint64
     sizes: Array  # (n, 2): height and width
     coloured: Array  # (n,) bool
     previews: Array  # (n, h, w, 1 or 3) uint8; each fills the top left of its slot
 
+    @classmethod
+    def empty(cls, count: int, slot: Sequence[int]) -> Self:
+        return cls(
+            np.empty(count, np.uint64),
+            np.empty((count, 2), np.intp),
+            np.empty(count, bool),
+            allocate((count, *slot), np.uint8),
+        )
 
-class _Look(NamedTuple):
-    hash: int
-    size: tuple[int, ...]
-    coloured: bool
-    preview: Array
-    extent: Extent | None = None
+    @classmethod
+    def merge(cls, count: int, parts: Sequence[tuple[Any, "Survey"]]) -> Self:
+        """One survey from parts, each with the rows that it fills."""
+        slots = [part.previews.shape[1:] for _, part in parts]
+        merged = cls.empty(count, [max(sides) for sides in zip((1, 1, 1), *slots, strict=True)])
+        for rows, part in parts:
+            merged.put(rows, part)
+        return merged
+
+    def take(self, rows: Any) -> Self:
+        return type(self)(*(column[rows] for column in self))
+
+    def put(self, rows: Any, part: "Survey") -> None:
+        self.hashes[rows], self.sizes[rows], self.coloured[rows] = part[:3]
+        self.previews[rows, : part.previews.shape[1], : part.previews.shape[2]] = part.previews
 
 
 def survey_stack(stack: Array, workers: Workers) -> Survey:
     """Survey a uint8 (n, h, w, 1 or 3) array. Small images are their own previews."""
     count, height, width, channels = stack.shape
-    is_small = max(height, width) <= PREVIEW_SIDE
-    slot = min(height, PREVIEW_SIDE), min(width, PREVIEW_SIDE), channels
-    survey = Survey(
-        np.empty(count, np.uint64),
-        np.tile([height, width], (count, 1)),
-        np.empty(count, bool),
-        stack if is_small else allocate((count, *slot), np.uint8),
-    )
-
-    def look(block: slice) -> None:
-        survey.hashes[block], survey.coloured[block] = _identify(stack[block])
-        if not is_small:
-            survey.previews[block] = [_preview(picture_of(pixels)) for pixels in stack[block]]
-
-    if is_small:  # all Python: threads would only contend for the GIL
-        Workers().run(look, blocks(stack))
-    else:
-        workers.run(look, blocks(stack), STEP)
+    if max(height, width) <= PREVIEW_SIDE:  # all Python: threads would only contend for the GIL
+        survey = Survey.empty(count, (0, 0, 0))._replace(previews=stack)
+        for block in blocks(stack):
+            survey.hashes[block], survey.coloured[block] = _identify(stack[block])
+        survey.sizes[:] = height, width
+        return survey
+    survey = Survey.empty(count, (min(height, PREVIEW_SIDE), min(width, PREVIEW_SIDE), channels))
+    workers.run(lambda block: survey.put(block, _survey_alike(stack[block])), blocks(stack), STEP)
     return survey
 
 
 def survey_sources(
     sources: Sequence[Source], white: float | None, workers: Workers
-) -> tuple[Survey, dict[int, str], float | None]:
-    """The survey of the readable sources, the others' reasons by position, and the scale."""
-    count = len(sources)
-    survey = Survey(
-        np.empty(count, np.uint64),
-        np.empty((count, 2), np.intp),
-        np.empty(count, bool),
-        np.empty((0, 1, 1, 1), np.uint8),
-    )
+) -> tuple[list[Source], Survey, dict[int, str], float | None]:
+    """The readable sources and their survey, the others' reasons by position, and the scale."""
+    survey = Survey.empty(len(sources), (0, 0, 0))
+    readable: list[Source] = []
     reasons: dict[int, str] = {}
-    deep: list[tuple[int, Source, Extent]] = []
-    kept = 0
-    tasks = spans(count, _task_size(sources, workers))
-    results = workers.map(lambda task: _look_at_all(sources[task], white), tasks, STEP)
-    for task, looks in zip(tasks, results, strict=True):
-        for position, look in enumerate(looks, task.start):
-            if isinstance(look, str):
-                reasons[position] = look
+    extents: dict[int, Extent] = {}
+    keep = _Keeper()
+    for task, found in _findings(sources, white, workers):
+        start = len(readable)
+        for offset, source in enumerate(sources[task]):
+            if offset in found.reasons:
+                reasons[task.start + offset] = found.reasons[offset]
                 continue
-            if look.extent:
-                deep.append((kept, sources[position], look.extent))
-            _record(survey, kept, look, kept)
-            kept += 1
+            if offset in found.extents:
+                extents[len(readable)] = found.extents[offset]
+            readable.append(keep(source, found.reduced.get(offset)))
+        survey = _with_room(survey, start, found.survey.previews.shape[1:])
+        survey.put(slice(start, len(readable)), found.survey)
 
-    if deep and white is None:
+    if extents and white is None:
         # Each was read on its own scale. Those for which the data set's differs are read again.
-        white = Extent.union(extent for _, _, extent in deep).white()
-        again = [(row, source) for row, source, extent in deep if extent.white() != white]
-        fresh = workers.map(lambda entry: _look_at(entry[1], white), again, STEP if again else "")
-        for (row, _), look in zip(again, fresh, strict=True):
-            _record(survey, row, look, kept)
-    return Survey(*(column[:kept] for column in vars(survey).values())), reasons, white
+        white = Extent.union(extents.values()).white()
+        again = [row for row, extent in extents.items() if extent.white() != white]
+        for task, found in _findings([readable[row] for row in again], white, workers):
+            survey.put(again[task], found.survey)
+    return readable, survey.take(slice(len(readable))), reasons, white
 
 
 def picture_of(pixels: Array) -> Image.Image:
@@ -101,84 +106,131 @@ def picture_of(pixels: Array) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _task_size(sources: Sequence[Source], workers: Workers) -> int:
-    """Hundreds of icons or a single photo, judged from a sample."""
-    if len(sources) <= 4 * workers.threads:
-        return 1
-    sample = sources[:: 1 + len(sources) // 16]
-    sizes = [size_of(s) if isinstance(s, str | Packed) else 2**15 for s in sample]
-    return max(1, min(256, len(sources) // (4 * workers.threads), 2**20 // max(1, *sizes)))
+@dataclass
+class _Findings:
+    """What one task learned, by position in the task."""
+
+    reasons: dict[int, str] = field(default_factory=dict)
+    extents: dict[int, Extent] = field(default_factory=dict)
+    reduced: dict[int, Array] = field(default_factory=dict)
+    survey: Survey = field(init=False)  # of the readable ones
 
 
-def _record(survey: Survey, row: int, look: _Look, filled: int) -> None:
-    survey.hashes[row], survey.sizes[row], survey.coloured[row] = look[:3]
-    height, width, channels = look.preview.shape
-    _, slot_height, slot_width, slot_channels = survey.previews.shape
-    if not filled:
-        survey.previews = allocate((len(survey.hashes), height, width, channels), np.uint8)
-    elif height > slot_height or width > slot_width or channels > slot_channels:
-        # The slots start as the first image's shape, which most data sets never outgrow.
-        fits = height <= slot_height and width <= slot_width
-        sides = (slot_height, slot_width) if fits else (PREVIEW_SIDE, PREVIEW_SIDE)
-        grown = allocate((len(survey.hashes), *sides, max(channels, slot_channels)), np.uint8)
-        grown[:filled, :slot_height, :slot_width] = survey.previews[:filled]
-        survey.previews = grown
-    survey.previews[row, :height, :width] = look.preview
+class _Keeper:
+    """Keeps reduced JPEGs in a scratch file, as far as there is room."""
 
+    def __init__(self) -> None:
+        self.spool: Spool | None = None
+        self.room = REDUCED_BYTES
 
-def _look_at_all(sources: Sequence[Source], white: float | None) -> list[_Look | str]:
-    looks: dict[int, _Look | str] = {}
-    small: dict[int, bytes] = {}
-
-    def look_alone(position: int, source: Source) -> None:
+    def __call__(self, source: Source, pixels: Array | None) -> Source:
+        if pixels is None or pixels.nbytes > self.room:
+            return source
+        self.room -= pixels.nbytes
         try:
-            looks[position] = _look_at(source, white)
+            self.spool = self.spool or Spool()
+            return Reduced(source, self.spool.add(io.BytesIO(pixels.data)), pixels.shape)
+        except OSError:
+            self.room = 0
+            return source
+
+
+def _findings(
+    sources: Sequence[Source], white: float | None, workers: Workers
+) -> Iterator[tuple[slice, _Findings]]:
+    # A task is hundreds of icons or a single photo, judged from a sample.
+    sample = sources[:: 1 + len(sources) // 16]
+    sizes = [size_of(s) if isinstance(s, str | Packed) else LARGEST_FILE + 1 for s in sample]
+    largest = max([1, *sizes])
+    step = max(1, min(256, len(sources) // (4 * workers.threads), 2**20 // largest))
+    tasks = spans(len(sources), step)
+    count = min(workers.threads, MOST_INTERPRETERS, len(sources) // FILES_PER_INTERPRETER)
+    with interpreters(count if largest <= LARGEST_FILE else 1) as call:
+        found = workers.map(
+            lambda task: call(_examine, sources[task], white), tasks, STEP if tasks else ""
+        )
+        yield from zip(tasks, found, strict=True)
+
+
+def _with_room(survey: Survey, filled: int, needed: tuple[int, ...]) -> Survey:
+    """Slots start as the first images' shape, which most data sets never outgrow."""
+    height, width, channels = survey.previews.shape[1:]
+    if needed[0] > height or needed[1] > width:
+        height, width = (PREVIEW_SIDE, PREVIEW_SIDE) if filled else needed[:2]
+    slot = height, width, max(channels, needed[2])
+    if slot == survey.previews.shape[1:]:
+        return survey
+    grown = Survey.empty(len(survey.hashes), slot)
+    if filled:
+        grown.put(slice(filled), survey.take(slice(filled)))
+    return grown
+
+
+def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
+    found = _Findings()
+    parts: list[tuple[list[int], Survey]] = []
+    small_files: dict[int, bytes] = {}
+    small_pixels: dict[tuple[int, ...], dict[int, Array]] = {}  # by shape, to be surveyed together
+
+    def examine_alone(position: int, source: Source) -> None:
+        try:
+            decoded = decode(source, at_least=PREVIEW_SIDE)
+            pixels = decoded.pixels
+            if extent := extent_of(pixels):
+                if white:
+                    check_scale(pixels, white)
+                found.extents[position] = extent
         except Unreadable as error:
-            looks[position] = str(error)
+            found.reasons[position] = str(error)
+            return
+        pixels = to_bytes(pixels, white or (extent.white() if extent else 255))
+        if max(decoded.size) <= PREVIEW_SIDE:
+            small_pixels.setdefault(pixels.shape, {})[position] = pixels
+            return
+        picture = decoded.image if isinstance(decoded.image, Image.Image) else picture_of(pixels)
+        part = _survey_alike(pixels[None], [picture])
+        if decoded.scan:  # two JPEGs may differ only in the detail that was not decoded
+            part.hashes[0] = xxh3_64_intdigest(decoded.scan, int(part.hashes[0]))
+            part.sizes[0] = decoded.size
+            if pixels.nbytes < len(decoded.scan):
+                found.reduced[position] = pixels
+        parts.append(([position], part))
 
     for position, source in enumerate(sources):
         if isinstance(source, str | Packed):
             with suppress(Exception):  # decoding meets the same fault, and names it
                 source = content(source)
         if isinstance(source, bytes) and len(source) <= LARGEST_FILE:
-            small[position] = source
+            small_files[position] = source
         else:
-            look_alone(position, source)
-    for positions, stack in decode_small_pngs(small, PREVIEW_SIDE):
-        stack = to_bytes(stack, 255)
-        size = stack.shape[1:3]
-        for position, pixels, hash_, coloured in zip(
-            positions, stack, *_identify(stack), strict=True
-        ):
-            looks[position] = _Look(hash_, size, coloured, pixels)
-    for position in small.keys() - looks.keys():
-        look_alone(position, small[position])
-    return [looks[position] for position in range(len(sources))]
+            examine_alone(position, source)
+    for positions, stack in decode_small_pngs(small_files, PREVIEW_SIDE):
+        parts.append((positions, _survey_alike(to_bytes(stack, 255))))
+    for position in small_files.keys() - {p for positions, _ in parts for p in positions}:
+        examine_alone(position, small_files[position])
+    for alike in small_pixels.values():
+        parts.append((list(alike), _survey_alike(np.array(list(alike.values())))))
+    readable = [position for position in range(len(sources)) if position not in found.reasons]
+    found.survey = Survey.merge(len(sources), parts).take(readable)
+    return found
 
 
-def _look_at(source: Source, white: float | None) -> _Look:
-    decoded = decode(source, at_least=PREVIEW_SIDE)
-    pixels = decoded.pixels
-    extent = extent_of(pixels)
-    if extent and white:
-        check_scale(pixels, white)
-    pixels = to_bytes(pixels, white or (extent.white() if extent else 255))
-    (hash_,), (coloured,) = _identify(pixels[None])
-    if decoded.scan:  # two JPEGs may differ only in the detail that was not decoded
-        hash_ = xxh3_64_intdigest(decoded.scan, hash_)
-    if max(decoded.size) > PREVIEW_SIDE:
-        is_picture = isinstance(decoded.image, Image.Image)
-        pixels = _preview(decoded.image if is_picture else picture_of(pixels))  # type: ignore[arg-type]
-    return _Look(hash_, decoded.size, coloured, pixels, extent)
+def _survey_alike(stack: Array, pictures: Sequence[Image.Image] = ()) -> Survey:
+    """Survey a stack. `pictures` are its images, if Pillow has them already."""
+    hashes, coloured = _identify(stack)
+    sizes = np.full((len(stack), 2), stack.shape[1:3])
+    if max(stack.shape[1:3]) > PREVIEW_SIDE:
+        stack = np.array([_preview(picture) for picture in pictures or map(picture_of, stack)])
+    return Survey(np.array(hashes, np.uint64), sizes, coloured, stack)
 
 
-def _identify(stack: Array) -> tuple[list[int], list[bool]]:
+def _identify(stack: Array) -> tuple[list[int], Array]:
     """Each image's hash, and whether it has colour. Grey hashes alike in one channel or three."""
-    coloured = has_colour(stack).tolist()
+    coloured = has_colour(stack)
     seed = stack.shape[1] << 32 | stack.shape[2]
     hashes = [
-        xxh3_64_intdigest((pixels if colour else pixels[..., 0]).tobytes(), seed)
-        for pixels, colour in zip(stack, coloured, strict=True)
+        xxh3_64_intdigest(np.ascontiguousarray(pixels if colour else pixels[..., 0]).data, seed)
+        for pixels, colour in zip(stack, coloured.tolist(), strict=True)
     ]
     return hashes, coloured
 

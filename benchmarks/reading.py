@@ -1,0 +1,77 @@
+"""Reading images, against a Pillow loop: python -m benchmarks.reading [png] [photos] [jpeg]"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.harness import data, table, timed
+from lookalike.data import load_dataset
+from lookalike.workers import Workers
+
+WORKERS = Workers.create()
+SIDE = 224
+
+
+def pillow_loop(folder):
+    return np.array([np.asarray(Image.open(p).convert("RGB")) for p in folder.glob("*/*/*.*")])
+
+
+def png(row, scratch):
+    folder = data("cifar-10-png")
+    ours, _ = timed(lambda: load_dataset(folder))
+    row("CIFAR-10, 60,000 PNG files", ours, timed(lambda: pillow_loop(folder))[0])
+
+
+def jpeg(row, scratch):
+    images = load_dataset(data("cifar-10-batches-py")).samples
+    for number in range(20_000):
+        path = scratch / f"train/{number % 10}/{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        images.read(number).resize((64, 64), Image.Resampling.BICUBIC).save(path)
+    ours, _ = timed(lambda: load_dataset(scratch))
+    row("20,000 JPEG files of 64 x 64", ours, timed(lambda: pillow_loop(scratch))[0])
+
+
+def photos(row, scratch):
+    """Mosaics of real photos, so that they have a camera's detail at 4000 x 3000."""
+    flowers = load_dataset(data("flowers")).samples
+    paths = [scratch / f"{number % 2}/{number}.jpg" for number in range(24)]
+    for number, path in enumerate(paths):
+        mosaic = Image.new("RGB", (4000, 3000))
+        for tile in range(64):
+            picture = flowers.read((10 * number + tile) % len(flowers)).resize((500, 375))
+            mosaic.paste(picture, (tile % 8 * 500, tile // 8 * 375))
+        path.parent.mkdir(exist_ok=True)
+        mosaic.save(path, quality=90)
+
+    def shrink(picture):
+        return picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+
+    def read(images):
+        WORKERS.run(lambda index: shrink(images.read(index, SIDE)), range(len(images)))
+
+    peer, _ = timed(lambda: [shrink(Image.open(path).convert("RGB")) for path in paths])
+    loading, dataset = timed(lambda: load_dataset(scratch))
+    reading, _ = timed(lambda: read(dataset.samples))
+    megabytes = paths[0].stat().st_size / 1e6
+    row(f"24 JPEGs of 12 megapixels ({megabytes:.1f} MB) to {SIDE} px", reading, peer)
+    row("the same, with the pass that checks and hashes them", loading + reading, peer)
+
+
+def main():
+    show = table("work", "lookalike, s", "Pillow loop, s", "ratio")
+
+    def row(work, ours, peer):
+        show(work, f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.1f}x")
+
+    for case in (png, jpeg, photos):
+        if case.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as scratch:
+                case(row, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
