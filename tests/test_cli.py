@@ -80,7 +80,7 @@ def test_a_separate_test_folder(home, tmp_path):
         ("predict photos photos", "no model"),
         ("predict train.json photos", "train.json"),
         ("predict runs/photos missing.png", "missing.png"),
-        ("similar runs/photos photos", "one image"),
+        ("similar runs/photos photos/dogs", "one image"),
         ("embed photos -o train.json", ".npz"),
     ],
 )

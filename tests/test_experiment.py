@@ -155,8 +155,8 @@ def test_flipped_labels_lead_the_suspects(validation):
 
 
 def test_far_inputs_are_unknown_and_still_get_a_label():
-    model = train(*blobs(600)).model
-    Q = blobs(500, seed=1)[0]
+    model = train(*blobs(1250), classifier="softmax").model
+    Q = blobs(3000, seed=1)[0]
     assert np.mean([each.unknown for each in model.classify(Q)]) < 0.08
     assert all(each.unknown and each.label in (0, 1, 2) for each in model.classify(Q * 0.1 - 30))
 
@@ -188,8 +188,8 @@ def test_plainly_losing_features_get_only_a_first_look():
     stripes = np.sin(
         np.where(y[:, None, None], rows, columns) * rng.uniform(1, 2, phase.shape) + phase
     )
-    images = rng.uniform(40, 200, phase.shape) + 4 * stripes + rng.normal(size=stripes.shape)
-    result = train(images.astype(np.uint8)[..., None], y, classifier="knn", metric="l1,l2")
+    images = rng.uniform(20, 230, (400, 1, 1, 3)) + 3 * stripes[..., None]  # faint, on any colour
+    result = train(images.astype(np.uint8), y, classifier="knn", metric="l1,l2")
     metrics = {(c.features, c.params["metric"]) for c in result.candidates}
     assert result.chosen.features == "hog"
     assert metrics == {("hog", "l1"), ("hog", "l2"), ("pixels", "l2")}

@@ -4,6 +4,9 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -113,9 +116,9 @@ def test_two_adds_at_once_lose_nothing(run, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Another run took")
 def test_trainings_at_once_on_one_folder_each_keep_their_run(tmp_path):
-    def train(count):
+    def train(size):
         try:
-            return lk.train(*blobs(count), output=tmp_path / "run", **KNN)
+            return lk.train(*blobs(size), output=tmp_path / "run", **KNN)
         except lk.LookalikeError as error:  # it started after another had finished
             assert "already holds a run" in str(error)
 
@@ -129,27 +132,22 @@ def test_trainings_at_once_on_one_folder_each_keep_their_run(tmp_path):
         )
 
 
-# Runs a command, and dies without warning just before its n-th change to the run's folder.
-DYING = """
-import os, signal, sys
-from lookalike.cli import main
-folder, left = sys.argv.pop(1), int(sys.argv.pop(1))
-def count(event, arguments):
-    global left
-    if event in ("os.rename", "os.mkdir", "os.chmod") and folder in str(arguments[0]):
-        left -= 1
-        if not left:
+def killed_at(step, folder, work):
+    """Do the work in a process that dies just before its n-th change to the folder."""
+    changes = count(1)
+
+    def die(event, arguments):
+        is_change = event in ("os.rename", "os.mkdir", "os.chmod") and str(folder) in str(
+            arguments[0]
+        )
+        if is_change and next(changes) == step:
             os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(count)
-main()
-"""
 
-
-def killed_at(step, run, *arguments):
-    arguments = [sys.executable, "-c", DYING, *map(str, (run, step, *arguments))]
-    status = subprocess.run(arguments, capture_output=True).returncode
-    assert status in (0, -signal.SIGKILL)
-    return status != 0
+    child = get_context("fork").Process(target=lambda: (sys.addaudithook(die), work()))
+    child.start()
+    child.join()
+    assert child.exitcode in (0, -signal.SIGKILL)
+    return child.exitcode != 0
 
 
 @posix_only
@@ -157,7 +155,7 @@ def test_a_kill_at_any_step_of_add_leaves_the_old_model_or_the_new(tmp_path, mor
     sizes = set()
     for step in range(1, 30):
         run = lk.train(*blobs(), output=tmp_path / f"run{step}", **KNN).folder
-        was_killed = killed_at(step, run, "add", run, more)
+        was_killed = killed_at(step, run, partial(lk.add, run, more))
         sizes.add(size := len(lk.load(run).rows))
         if (run / "result.json").exists():
             assert (json.loads((run / "result.json").read_text())["test"] is None) == (size == 136)
@@ -170,11 +168,9 @@ def test_a_kill_at_any_step_of_add_leaves_the_old_model_or_the_new(tmp_path, mor
 @posix_only
 def test_a_kill_at_any_step_of_train_leaves_no_model_or_a_whole_one(tmp_path, more):
     outcomes = set()
-    for step in range(1, 40, 2):
+    for step in range(1, 40):
         run = tmp_path / f"run{step}"
-        was_killed = killed_at(
-            step, run, "train", more, "-o", run, "--classifier", "knn", "--metric", "l2"
-        )
+        was_killed = killed_at(step, run, partial(lk.train, more, output=run, **KNN))
         outcomes.add(len(lk.load(run).rows) if (run / "model.safetensors").exists() else None)
         if not was_killed:
             break

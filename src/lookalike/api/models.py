@@ -163,7 +163,7 @@ def _unknown_rows(model: Model, dataset: Dataset) -> Dataset:
     new = np.array(
         [pair not in held for pair in zip(hashes.tolist(), labels.tolist(), strict=True)], bool
     )
-    if relabelled := np.count_nonzero(new & np.isin(hashes, model.rows.hashes)):
+    if relabelled := int((new & np.isin(hashes, model.rows.hashes)).sum()):
         warnings.warn(
             f"The model has {counted(relabelled, 'image')} of these under another label, and now "
             "holds both: to correct a label, train again.",

@@ -42,4 +42,4 @@ def _pictures(model: Model, hashes: Any, source: dict[str, Any]) -> dict[int, Im
     if not isinstance(images, Images):
         return {}
     rows = np.flatnonzero(np.isin(images.hashes, hashes))
-    return {int(images.hashes[row]): images.read(row, SIDE) for row in rows}
+    return {int(images.hashes[row]): images.read(row, SIDE) for row in rows.tolist()}

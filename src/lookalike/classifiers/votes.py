@@ -31,7 +31,7 @@ def vote(weights: Array, labels: Array, n_classes: int) -> Array:
     """
     queries = np.arange(len(labels))
     cells = labels + n_classes * queries[:, None]
-    totals = np.bincount(cells.ravel(), weights.ravel(), len(labels) * n_classes)
+    totals: Array = np.bincount(cells.ravel(), weights.ravel(), len(labels) * n_classes)
     support = totals[cells]  # of each neighbour's class
     best = support.max(axis=1)
     leading = support >= best[:, None] * (1 - TIE_MARGIN / 10)

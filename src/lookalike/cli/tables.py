@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from lookalike.cli.terminal import say, say_table, tell
@@ -10,6 +12,9 @@ from lookalike.diagnostics.inspection import Inspection, class_counts, describe_
 from lookalike.diagnostics.notes import counted
 from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
+
+if TYPE_CHECKING:
+    from lookalike.diagnostics.stress import Stress
 
 if TYPE_CHECKING:
     pass

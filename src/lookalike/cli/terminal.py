@@ -65,7 +65,7 @@ class ProgressDisplay:
             if now - self._since > QUIET_SECONDS:
                 self._bar = self._bar or _start_bar(step)
                 self._bar.update(self._bar.task_ids[0], completed=done, total=total)
-        elif now - self._logged > LOG_SECONDS:
+        elif now - max(self._logged, self._since) > LOG_SECONDS:
             self._logged = now
             tell(f"{step}: {done / total:.0%}")
 

@@ -21,6 +21,11 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
     1 / distance) or "softmax" (DINO's vote). A tie goes to the class with the nearest member.
     """
 
+    classes_: Array
+    rows_: Array
+    labels_: Array  # positions in `classes_`
+    index_: NeighborIndex
+
     def __init__(
         self,
         n_neighbors: int = 5,
