@@ -11,7 +11,8 @@ from lookalike.arrays import Array
 
 OPSET = 18
 IR_VERSION = 9
-BYTE, FLOAT, DOUBLE = onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+BYTE, INTEGER = onnx.TensorProto.UINT8, onnx.TensorProto.INT64
+FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's fused operators
 _PARTS = ("functions", "node", "attribute", "initializer", "value_info", "input", "output")
 
@@ -70,10 +71,12 @@ class Graph:
             self._import(opset)
         return inner.output[output].name
 
-    def finish(self, name: str, value: str, shape: Sequence[int | str]) -> onnx.ModelProto:
-        """Make `value` the graph's float32 output."""
-        self.model.graph.node.append(helper.make_node("Cast", [value], [name], to=FLOAT))
-        self.model.graph.output.append(helper.make_tensor_value_info(name, FLOAT, shape))
+    def finish(
+        self, name: str, value: str, shape: Sequence[int | str], kind: int = FLOAT
+    ) -> onnx.ModelProto:
+        """Make `value` the graph's output."""
+        self.model.graph.node.append(helper.make_node("Cast", [value], [name], to=kind))
+        self.model.graph.output.append(helper.make_tensor_value_info(name, kind, shape))
         return self.model
 
     def _import(self, opset: onnx.OperatorSetIdProto) -> None:

@@ -9,10 +9,12 @@ from PIL import Image
 
 from lookalike.arrays import Array, allocate, spans
 from lookalike.data import Images, Samples
+from lookalike.data.resample import resample
+from lookalike.data.survey import PREVIEW_SIDE
 from lookalike.features.base import Features, State, require_images
+from lookalike.features.framing import Framing
 from lookalike.workers import Workers
 
-LARGEST_THUMBNAIL = 64  # `Images.resized` goes this far without decoding a file again
 USUAL_SIDE = 32
 
 
@@ -27,7 +29,7 @@ class Pixels(Features):
         """Images that share one small size keep it."""
         height = width = size or USUAL_SIDE
         sizes = images.sizes
-        if size is None and sizes.max() <= LARGEST_THUMBNAIL and (sizes == sizes[0]).all():
+        if size is None and sizes.max() <= PREVIEW_SIDE and (sizes == sizes[0]).all():
             height, width = sizes[0].tolist()
         return cls(height, width, 1 if images.grey else 3)
 
@@ -53,15 +55,13 @@ class Pixels(Features):
 def squashed(images: Images, shape: tuple[int, int, int], workers: Workers) -> Array:
     """Each whole frame at one size: uint8 (n, height, width, channels)."""
     height, width, channels = shape
-    if max(height, width) <= LARGEST_THUMBNAIL:
+    if max(height, width) <= PREVIEW_SIDE:
         return images.resized(height, width, workers, grey=channels == 1)
     pictures = allocate((len(images), *shape), np.uint8)
+    framing = Framing(height, width, Image.Resampling.BILINEAR)
 
     def fill(rows: slice) -> None:
-        for row in range(rows.start, rows.stop):
-            picture = images.read(row, at_least=2 * max(height, width))
-            picture = picture.resize((width, height), Image.Resampling.BILINEAR)
-            pictures[row] = np.reshape(picture.convert("L") if channels == 1 else picture, shape)
+        pictures[rows] = resample(framing.stack(images.take(rows)), *shape)
 
     workers.run(fill, spans(len(images), 16), "Resizing images")
     return pictures

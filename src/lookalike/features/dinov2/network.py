@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from lookalike.data import Images
 from lookalike.errors import LookalikeError
@@ -75,10 +76,14 @@ class Dinov2(Network):
 def choose_dinov2(
     variant: str, images: Images, size: int | None, crop: bool, float32: bool
 ) -> tuple[Dinov2, Framing]:
+    is_small = np.median(images.sizes.max(axis=1)) <= SMALL_SOURCE
     if size is None:
-        is_small = np.median(images.sizes.max(axis=1)) <= SMALL_SOURCE
         size = SIZE_FOR_SMALL_SOURCES if is_small else TRAINED_SIZE
     size = PATCH * max(1, round(size / PATCH))
     network = Dinov2(variant, *VARIANTS[variant], size, float32)
     network.fetch()
-    return network, Framing(size, size, margin=256 / 224 if crop else 1.0, keep_aspect=crop)
+    if crop:  # as published
+        return network, Framing(size, size, margin=256 / 224, keep_aspect=True)
+    # Lanczos keeps a much enlarged image sharper, which the network rewards.
+    resample = Image.Resampling.LANCZOS if is_small else Image.Resampling.BICUBIC
+    return network, Framing(size, size, resample.value)
