@@ -37,11 +37,10 @@ def change_viewpoint(picture: Image.Image, degrees: float, random: Generator) ->
 
 def shrink(picture: Image.Image, share: float, random: Generator) -> Image.Image:
     """Show the picture smaller, in the middle of its frame."""
-    width, height = picture.size
-    left, top = (round(side * (1 - share) / 2) for side in picture.size)
-    smaller = picture.resize((width - 2 * left, height - 2 * top), Image.Resampling.BICUBIC)
+    width, height = (max(1, round(side * share)) for side in picture.size)
+    smaller = picture.resize((width, height), Image.Resampling.BICUBIC)
     frame = Image.new("RGB", picture.size, _edge_colour(picture))
-    frame.paste(smaller, (left, top))
+    frame.paste(smaller, ((picture.width - width) // 2, (picture.height - height) // 2))
     return frame
 
 

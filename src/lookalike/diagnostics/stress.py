@@ -13,13 +13,16 @@ from lookalike.diagnostics.distortions import DISTORTIONS, distort
 from lookalike.diagnostics.evaluation import unseen_rows
 from lookalike.diagnostics.variation import Variation, measure_variation
 from lookalike.errors import LookalikeError
-from lookalike.features.base import GivenVectors
+from lookalike.features.backbone import Backbone
+from lookalike.features.base import Features, GivenVectors
+from lookalike.features.hog import Hog
 from lookalike.metrics import wilson_interval
 from lookalike.model import Model
 from lookalike.selection.splits import Splitter
 
 LARGEST_SAMPLE = 1_000  # its 95% interval is within three points either way
 SMALLEST_SAMPLE = 30
+OPERATIONS_A_MINUTE = 18_000  # billions, on two cores
 
 
 @dataclass(frozen=True)
@@ -74,26 +77,27 @@ def stress(model: Model, dataset: Dataset, *, most: int | None = None, seed: int
     _check(model, dataset, most)
     unseen = unseen_rows(model, dataset)
     keys = Splitter.of(dataset, np.arange(len(dataset)), seed).keys[unseen.rows]
-    drawn = _stratified(unseen.labels, keys, most or _affordable(model))
+    drawn = _stratified(unseen.labels, keys, most or _affordable(model.features))
     sample, labels, keys = dataset.take(unseen.rows[drawn]), unseen.labels[drawn], keys[drawn]
     images = sample.samples
     assert isinstance(images, Images)
     workers = model.workers
 
     def pictures(row: int) -> list[Image.Image]:
-        picture = _reduced(images, row, _working_side(model))
+        picture = _reduced(images, row, _working_side(model.features))
         return [picture, *distort(picture, int(keys[row]))]
 
     def count_right(rows: slice) -> Array:
         batch = [each for row in range(rows.start, rows.stop) for each in pictures(row)[1:]]
-        vectors = model.features.extract(Images.from_pictures(batch), workers.quiet())
+        vectors = model.features.extract_once(Images.from_pictures(batch), workers.quiet())
         answers = model.probabilities(vectors).argmax(axis=1).reshape(rows.stop - rows.start, -1)
         return (answers == labels[rows, None]).sum(axis=0)
 
     vectors = model.features.extract(images, workers)
-    probabilities = model.probabilities(vectors)
-    correct = probabilities.argmax(axis=1) == labels
-    batches = spans(len(sample), 1 if model.features.strength > 1 else 16)
+    correct = model.probabilities(vectors).argmax(axis=1) == labels
+    variation = measure_variation(model, vectors, labels, sample.names)
+    plainest = next((each.ranked[0] for each in reversed(variation) if each.ranked), 0)
+    batches = spans(len(sample), 1 if model.features.operations else 16)
     right = np.sum(list(workers.map(count_right, batches, "Distorting images")), axis=0)
     accuracies = (right / len(sample)).reshape(len(DISTORTIONS), -1).tolist()
     return Stress(
@@ -109,8 +113,8 @@ def stress(model: Model, dataset: Dataset, *, most: int | None = None, seed: int
             Difficulty(each.name, each.description, [*map(each.wording.format, each.amounts)], row)
             for each, row in zip(DISTORTIONS, accuracies, strict=True)
         ],
-        variation=measure_variation(model, vectors, labels, sample.names),
-        example=pictures(int(np.argmax(probabilities.max(axis=1) * correct))),
+        variation=variation,
+        example=pictures(plainest),
     )
 
 
@@ -128,12 +132,18 @@ def _check(model: Model, dataset: Dataset, most: int | None) -> None:
         raise LookalikeError(f"--most takes a whole number from 1 up, not {most!r}.")
 
 
-def _affordable(model: Model) -> int:
-    return 100 if model.features.strength > 1 else LARGEST_SAMPLE
+def _affordable(features: Features) -> int:
+    """By a count of operations and not by the clock, so that a run can be repeated."""
+    versions = 1 + sum(len(each.amounts) for each in DISTORTIONS)
+    count = OPERATIONS_A_MINUTE / max(versions * features.operations, 1)
+    return int(np.clip(count, SMALLEST_SAMPLE, LARGEST_SAMPLE))
 
 
-def _working_side(model: Model) -> int:
-    return 256 if model.features.strength > 1 else 128
+def _working_side(features: Features) -> int:
+    """Enough pixels that the reduction is no difficulty of its own."""
+    if isinstance(features, Backbone):
+        return max(256, features.framing.height, features.framing.width)
+    return max(128, features.size if isinstance(features, Hog) else 0, *features.image_shape or ())
 
 
 def _stratified(labels: Array, keys: Array, count: int) -> Array:
@@ -148,7 +158,6 @@ def _stratified(labels: Array, keys: Array, count: int) -> Array:
 
 
 def _reduced(images: Images, row: int, side: int) -> Image.Image:
-    """The picture, with no more detail than the features can use."""
     picture = images.read(row, at_least=side)
     scale = min(1, side / min(picture.size), 4 * side / max(picture.size))
     width, height = (max(1, round(length * scale)) for length in picture.size)

@@ -72,7 +72,7 @@ def arrange_confusion(test: Evaluation) -> Confusion:
 
     classes = []
     recalls = [np.inf if score.recall is None else score.recall for score in scores]
-    for label in np.argsort(recalls, kind="stable")[:MOST_LISTED].tolist():
+    for label in np.lexsort(([-score.count for score in scores], recalls))[:MOST_LISTED].tolist():
         wrong = np.flatnonzero((labels == label) & (answers != label))
         rival = names[np.bincount(answers[wrong]).argmax()] if len(wrong) else None
         classes.append(ClassRow(names[label], scores[label], rival, gallery(label, wrong)))

@@ -19,21 +19,19 @@ MOST_NEIGHBORS = 200
 FONT_SIZE = 14
 INK, FAINT, TILE, ACCENT = "#1b1f27", "#5d6675", "#eef0f4", "#2563d9"
 # Pillow's own font has little beyond ASCII. Linux, macOS and Windows each have some of these.
-FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")
-FONTS += ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "malgun.ttf")
+FONTS = (
+    *("DejaVuSans.ttf", "Arial.ttf", "arial.ttf"),
+    *("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "malgun.ttf"),
+)
 
 
 def save_neighbors_picture(
-    path: Path | str,
+    path: Path,
     query: Image.Image,
     neighbors: Sequence[Neighbor],
     pictures: Sequence[Image.Image | None],
 ) -> None:
     """`pictures` holds each neighbour's image, or None where it could not be found."""
-    path = Path(path)
-    kind = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}.get(path.suffix.lower())
-    if kind is None:
-        raise LookalikeError(f"--save writes a .png or .jpg file, and {path.name} is neither.")
     if len(neighbors) > MOST_NEIGHBORS:
         raise LookalikeError(
             f"--save draws at most {MOST_NEIGHBORS} neighbours, not {len(neighbors):,}: "
@@ -50,7 +48,7 @@ def save_neighbors_picture(
         left = 2 * GAP + (1 + column) * across
         _draw_tile(sheet, left, GAP + row * down, picture, [*lines, neighbor.path])
     with replacing(path) as partial:
-        sheet.save(partial, kind, quality=90)
+        sheet.save(partial, Image.registered_extensions()[path.suffix.lower()], quality=90)
 
 
 def _draw_tile(

@@ -23,7 +23,6 @@ _environment = Environment(
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
-    lstrip_blocks=True,
 )
 _environment.filters.update(percent=percent, counted=counted, thousands="{:,}".format)
 

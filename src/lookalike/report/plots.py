@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lookalike.metrics import Score
+from lookalike.diagnostics.notes import counted
+from lookalike.metrics import Score, wilson_interval
 from lookalike.report.page import CLASSIFIER_NAMES, percent
 from lookalike.result import Result
 from lookalike.selection.candidates import Candidate
@@ -83,10 +84,9 @@ def calibration_plot(score: Score) -> Plot:
         Point(
             each.confidence,
             each.accuracy,
-            each.accuracy,
-            each.accuracy,
-            f"{percent(each.confidence, 0)} sure, {percent(each.accuracy, 0)} right: "
-            f"{each.count:,} of the images",
+            *wilson_interval(round(each.accuracy * each.count), each.count),
+            f"{counted(each.count, 'answer')}: {percent(each.confidence, 0)} sure, "
+            f"{percent(each.accuracy, 0)} right",
             radius=round(2.5 + 7 * math.sqrt(each.count / fullest), 1),
         )
         for each in score.calibration

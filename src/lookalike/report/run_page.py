@@ -6,16 +6,24 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array
+from lookalike.data import Images
 from lookalike.model import Model
 from lookalike.report.confusion import arrange_confusion
 from lookalike.report.page import render
 from lookalike.report.plots import calibration_plot, tuning_plots
-from lookalike.report.thumbnails import LARGE_SIDE, SMALL_SIDE, data_uri, is_coarse, thumbnails
+from lookalike.report.thumbnails import (
+    LARGE_SIDE,
+    SMALL_SIDE,
+    affordable_side,
+    data_uri,
+    largest_side,
+    thumbnails,
+)
 from lookalike.result import Evaluation, Result
 from lookalike.workers import Workers
 
 MOST_CARDS = 18  # mistakes, and suspect labels
-MOST_COPIES = 12  # leaks, and sets of duplicates
+MOST_COPIES = 8  # leaks, and sets of duplicates
 MOST_IN_SET = 4
 MOST_TEMPLATES = 100
 MOST_SKIPPED = 50
@@ -74,6 +82,7 @@ def render_report(result: Result, workers: Workers) -> str:
         result=result,
         data=dataset,
         test=test,
+        noun="image" if isinstance(dataset.samples, Images) else "vector",
         label_of=lambda row: str(dataset.classes[dataset.labels[row]]),
         tuning=tuning_plots(result),
         suspects=suspects,
@@ -83,19 +92,22 @@ def render_report(result: Result, workers: Workers) -> str:
         skipped=dataset.skipped[:MOST_SKIPPED],
         templates=_class_templates(result.model),
         large=thumbnails(dataset.samples, large, LARGE_SIDE, workers),
-        small=thumbnails(dataset.samples, small, SMALL_SIDE, workers),
-        coarse=is_coarse(dataset.samples),
+        small=thumbnails(dataset.samples, small, affordable_side(dataset.samples, small), workers),
+        side=largest_side(dataset.samples),
         **tested,
     )
 
 
 def _telling_duplicates(result: Result) -> list[list[int]]:
-    """Sets of copies: first those under two labels, last those that are shown as leaks."""
+    """Sets of copies under two labels, then those that are not leaks, which have their own list."""
     labels, leaked = result.dataset.labels, set(result.plan.leaks[:, 0].tolist())
-    return sorted(
-        result.plan.duplicates,
-        key=lambda rows: (not np.ptp(labels[rows]), not leaked.isdisjoint(rows)),
-    )[:MOST_COPIES]
+    conflicts, others = [], []
+    for rows in result.plan.duplicates:
+        if len(set(labels[rows].tolist())) > 1:
+            conflicts.append(rows)
+        elif leaked.isdisjoint(rows):
+            others.append(rows)
+    return (conflicts + others)[:MOST_COPIES]
 
 
 def _class_templates(model: Model) -> dict[str, str]:
@@ -105,8 +117,7 @@ def _class_templates(model: Model) -> dict[str, str]:
         return {}
     templates = {}
     for label, weights in zip(model.classes[:MOST_TEMPLATES], model.weights, strict=False):
-        reach = np.quantile(np.abs(weights), 0.995) or 1  # a few outliers would wash out the rest
-        pixels = np.round(127.5 + 127.5 * np.clip(weights / reach, -1, 1)).astype(np.uint8)
+        pixels = np.round(127.5 + 127.5 * weights / (np.abs(weights).max() or 1)).astype(np.uint8)
         rgb = np.broadcast_to(pixels.reshape(shape), (*shape[:2], 3))
         templates[str(label)] = data_uri(Image.fromarray(rgb), SMALL_SIDE)
     return templates

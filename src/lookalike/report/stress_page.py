@@ -2,7 +2,7 @@
 
 from lookalike.diagnostics.stress import Stress
 from lookalike.report.page import render
-from lookalike.report.thumbnails import LARGE_SIDE, data_uri, is_coarse, thumbnails
+from lookalike.report.thumbnails import LARGE_SIDE, data_uri, largest_side, thumbnails
 from lookalike.workers import Workers
 
 MOST_CLASSES = 24
@@ -26,5 +26,5 @@ def render_stress(stress: Stress, workers: Workers) -> str:
         distorted=distorted,
         classes=classes,
         large=thumbnails(stress.sample.samples, rows, LARGE_SIDE, workers),
-        coarse=is_coarse(stress.sample.samples),
+        side=largest_side(stress.sample.samples),
     )

@@ -2,26 +2,30 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from lookalike.arrays import Array, spans
+from lookalike.arrays import spans
 from lookalike.data import Images, Samples
 from lookalike.workers import Workers
 
 SMALL_SIDE = 64  # `Images.resized` goes this far without decoding a file again
+MEDIUM_SIDE = 112
 LARGE_SIDE = 192
+MOST_SHARP = 400  # about 2.5 MB
+MOST_DECODED_PIXELS = 60e6  # about 0.3 s
 LARGEST_LOSSLESS = 28 * 28  # pixels; up to here a PNG is about as small as a JPEG
 
 
 def data_uri(picture: Image.Image, side: int = LARGE_SIDE) -> str:
-    """The picture, within `side` pixels each way."""
-    picture = picture.copy()
-    picture.thumbnail((side, side))
+    """The RGB picture, within `side` pixels each way."""
+    if max(picture.size) > side:
+        picture = picture.copy()
+        picture.thumbnail((side, side))
     pixels = np.asarray(picture)
-    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
+    if (pixels == pixels[..., :1]).all():
         picture = picture.getchannel(0)
     file = io.BytesIO()
     kind = "png" if picture.width * picture.height <= LARGEST_LOSSLESS else "jpeg"
@@ -35,12 +39,12 @@ def data_uri(picture: Image.Image, side: int = LARGE_SIDE) -> str:
 
 
 def thumbnails(
-    samples: Samples, rows: Iterable[int], side: int, workers: Workers
+    samples: Samples, rows: Sequence[int], side: int, workers: Workers
 ) -> dict[int, str]:
     """A data URI for each row; none for vectors. Large thumbnails cost a decoding each."""
-    if not isinstance(samples, Images):
+    if not isinstance(samples, Images) or not rows:
         return {}
-    wanted = np.unique(np.fromiter(rows, np.intp))
+    wanted = np.unique(rows)
 
     def encode(span: slice) -> list[str]:
         images = samples.take(wanted[span])
@@ -52,16 +56,25 @@ def thumbnails(
     return dict(zip(wanted.tolist(), (uri for batch in batches for uri in batch), strict=True))
 
 
-def is_coarse(samples: Samples) -> bool:
-    """Whether the images look better as sharp squares than smoothed."""
-    return isinstance(samples, Images) and samples.sizes.prod(axis=1).max() <= LARGEST_LOSSLESS
+def affordable_side(samples: Samples, rows: Sequence[int]) -> int:
+    """A side for many thumbnails: sharper than the previews, if that costs little time and room."""
+    if not isinstance(samples, Images) or not 0 < len(rows) <= MOST_SHARP:
+        return SMALL_SIDE
+    sizes = samples.take(np.unique(rows)).sizes
+    is_cheap = sizes.prod(axis=1).sum() <= MOST_DECODED_PIXELS
+    return MEDIUM_SIDE if is_cheap and sizes.max() > SMALL_SIDE else SMALL_SIDE
+
+
+def largest_side(samples: Samples) -> int:
+    """In pixels; 0 for vectors. The page gives small images less room."""
+    return int(samples.sizes.max()) if isinstance(samples, Images) else 0
 
 
 def _small_pictures(images: Images, workers: Workers) -> list[Image.Image]:
     """Each image in its own proportions, and never enlarged."""
     sizes = images.sizes
     height, width = np.minimum(sizes.max(axis=0), SMALL_SIDE).tolist()
-    squashed: Array = images.resized(height, width, workers.quiet())
+    squashed = images.resized(height, width, workers.quiet())
     fitted = np.ceil(sizes * np.minimum(1, SMALL_SIDE / sizes.max(axis=1, keepdims=True)))
     return [
         Image.fromarray(pixels).resize((int(width), int(height)))
