@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import confusion_matrix
 
-from lookalike.data import Images
+from lookalike.data import Images, load_inputs
 from lookalike.report.confusion import MOST_IN_GALLERIES, arrange_confusion
 from lookalike.report.page import percent
 from lookalike.report.plots import tuning_plots
@@ -79,6 +79,13 @@ def test_thumbnails_keep_proportions_and_are_never_enlarged(side, size):
     images = Images.from_pictures([Image.new("RGB", each, "red") for each in ((400, 200), (9, 20))])
     uris = thumbnails(images, [1, 0, 1], side, Workers())
     assert [decoded(uris[row]).size for row in (0, 1)] == [size, (9, 20)]
+
+
+def test_a_file_that_has_gone_is_shown_from_its_preview(tmp_path):
+    Image.new("RGB", (400, 200), "red").save(tmp_path / "a.png")
+    images = load_inputs(tmp_path / "a.png").strict()
+    (tmp_path / "a.png").unlink()
+    assert decoded(thumbnails(images, [0], LARGE_SIDE, Workers())[0]).size == (64, 32)
 
 
 def test_many_thumbnails_are_sharp_only_where_that_is_cheap():
@@ -150,6 +157,13 @@ def test_plots_hold_every_setting_with_its_spread(odd_result):
     for plot, p in points:
         assert 0 <= plot.x.place(p.x) <= 100
         assert 0 <= plot.y.place(p.low) <= plot.y.place(p.y) <= plot.y.place(p.high) <= 100
+
+
+def test_the_choice_is_plotted_when_weightings_tie(odd_result):
+    votes = [c for c in odd_result.candidates if c.classifier == "knn"]
+    tied = [replace(candidate, validation_accuracy=0.5) for candidate in votes]
+    (plot,) = tuning_plots(replace(odd_result, candidates=tied, chosen=tied[-1]))["pixels"]
+    assert [p.x for curve in plot.series.values() for p in curve if p.chosen] == [50]
 
 
 @pytest.mark.parametrize("n_classes", [2, 10, 100, 1_000])

@@ -10,7 +10,7 @@ from lookalike.report.page import CLASSIFIER_NAMES, percent
 from lookalike.result import Result
 from lookalike.selection.candidates import Candidate
 
-MOST_TICKS = 7
+CHARACTERS_ACROSS = 32  # of ticks' labels, on a phone
 INSET = 4  # percent of the width that stays free beside the first and the last point
 
 
@@ -55,7 +55,7 @@ def tuning_plots(result: Result) -> dict[str, list[Plot]]:
     plots = {}
     for features in dict.fromkeys(each.features for each in (result.chosen, *validated[::-1])):
         tried = [each for each in validated if each.features == features]
-        votes = _vote_curves([each for each in tried if each.classifier == "knn"], result.measure)
+        votes = _vote_curves([each for each in tried if each.classifier == "knn"], result)
         linear = {
             name: curve
             for classifier, name in CLASSIFIER_NAMES.items()
@@ -95,13 +95,14 @@ def calibration_plot(score: Score) -> Plot:
     return Plot("How often it was right", "How sure it was", axis, axis, {"": points})
 
 
-def _vote_curves(candidates: list[Candidate], measure: str) -> dict[str, list[Candidate]]:
+def _vote_curves(candidates: list[Candidate], result: Result) -> dict[str, list[Candidate]]:
     """A curve for each metric, under the weighting that served it best."""
     curves = {}
     for metric in sorted({each.params["metric"] for each in candidates}):
         own = [each for each in candidates if each.params["metric"] == metric]
         # One neighbour is tried under one weighting only, and belongs to every curve.
-        best = max(own, key=lambda each: (each.params["k"] > 1, each.measured(measure) or 0))
+        weighted = [each for each in own if each.params["k"] > 1] or own
+        best = max(weighted, key=lambda c: (c.measured(result.measure) or 0, c == result.chosen))
         weights = best.params["weights"]
         curves[f"{metric}, {weights}"] = [
             each for each in own if each.params["weights"] == weights or each.params["k"] == 1
@@ -130,10 +131,11 @@ def _tuning_plot(
 
 def _log_axis(values: Sequence[float]) -> Axis:
     """Ticks at those of the sorted values that leave each other room."""
-    room = math.log(values[-1] / values[0]) / (MOST_TICKS + 1)
+    longest = max(len(_short(value)) for value in values)
+    room = math.log(values[-1] / values[0]) * longest / CHARACTERS_ACROSS
     ticks = [values[0]]
     for value in values[1:]:
-        if math.log(value / ticks[-1]) >= room * len(_short(value)) / 4:
+        if math.log(value / ticks[-1]) >= room:
             ticks.append(value)
     return Axis(values[0], values[-1], {tick: _short(tick) for tick in ticks}, math.log, INSET)
 

@@ -3,12 +3,14 @@
 import base64
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image
 
 from lookalike.arrays import spans
 from lookalike.data import Images, Samples
+from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
 SMALL_SIDE = 64  # `Images.resized` goes this far without decoding a file again
@@ -49,7 +51,8 @@ def thumbnails(
     def encode(span: slice) -> list[str]:
         images = samples.take(wanted[span])
         if side > SMALL_SIDE:
-            return [data_uri(images.read(row, at_least=side), side) for row in range(len(images))]
+            with suppress(LookalikeError):  # a file that has gone since must not cost a whole run
+                return [data_uri(images.read(row, side), side) for row in range(len(images))]
         return [data_uri(picture, side) for picture in _small_pictures(images, workers)]
 
     batches = workers.map(encode, spans(len(wanted), 4 if side > SMALL_SIDE else 128))
