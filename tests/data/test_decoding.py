@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from lookalike.data import decode, load_inputs, read_image
-from lookalike.data.small_pngs import decode_small_pngs
+from lookalike.data.small_files import decode_small_jpeg, decode_small_pngs
 from lookalike.errors import LookalikeError
 from tests.data.files import encoded, noise, smooth, write
 
@@ -130,9 +130,11 @@ def test_float_tiff_keeps_its_contrast(tmp_path, values, white, expected):
 
 def test_values_on_another_scale_than_the_models_are_refused():
     pixels = noise(0).astype(np.float32)
-    with pytest.raises(LookalikeError, match="training images reach 1"):
+    with pytest.raises(LookalikeError, match="run to 1"):
         load_inputs(pixels, white=1.0)
-    assert "training images reach 1" in load_inputs([pixels], white=1.0).errors[0]
+    assert "run to 1" in load_inputs([pixels], white=1.0).errors[0]
+    with pytest.raises(LookalikeError, match="one scale"):
+        load_inputs([pixels / 255, np.uint16(pixels) * 257])
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
@@ -253,3 +255,15 @@ def test_small_pngs_decode_together_as_pillow_decodes_each(channels):
     ((keys, decoded),) = decode_small_pngs(files, 64)
     assert keys == [i for i in range(20) if i != 3]
     assert (decoded == stack[keys]).all()
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"optimize": True, "subsampling": 0}]
+)
+def test_small_jpegs_decode_as_pillow_decodes_them(mode, options):
+    picture = Image.fromarray(smooth(0, 37, 50)).convert(mode)
+    data = encoded(picture, "JPEG", **options)
+    assert np.array_equal(decode_small_jpeg(data, 64).squeeze(), Image.open(io.BytesIO(data)))
+    assert decode_small_jpeg(data, 49) is None
+    assert decode_small_jpeg(encoded(picture, "JPEG", exif=b"Exif\0\0II"), 64) is None

@@ -51,6 +51,11 @@ def test_splits_inside_the_classes(tmp_path):
     assert rows == {name: tuple(name.split("/")[:2]) for name in names}
 
 
+def test_a_split_folder_outranks_a_deeper_folder_of_such_a_name(tmp_path):
+    lay_out(tmp_path, [*under("train"), "test/cats/train/a.png"])
+    assert rows_of(load_dataset(tmp_path))["test/cats/train/a.png"] == ("cats", "test")
+
+
 def test_a_train_can_be_a_class(tmp_path):
     names = ["bus/a.png", "car/photo of a train.jpg", "train/a.png", "train/old/b.png"]
     rows = rows_of(load_dataset(lay_out(tmp_path, names)))

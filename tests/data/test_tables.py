@@ -15,7 +15,6 @@ SAVED = {
     "clean": CLEAN,
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", " "),
@@ -27,6 +26,7 @@ SAVED = {
     "title that names a column": "Image,list\n" + CLEAN,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "comments": "# file,label\n" + CLEAN + "# the end\n",
+    "a Markdown fence": f"```csv\n{CLEAN}```\n",
     "no header": BODY,
     "header twice": CLEAN.replace("img/0009", "file,label\nimg/0009"),
     "File and Label": "File,Label\n" + BODY,
@@ -78,6 +78,13 @@ def test_labels_stay_text(folder, label):
 def test_whole_numbers_are_one_label_however_they_are_written(folder):
     text = "file,label\nimg/0007.jpg,10.0\nimg/0008.jpg,2\nimg/0009.jpg,2.0"
     assert load(folder, text).classes == ["2", "10"]
+    assert load(folder, text.replace("10.0", "2.000")).classes == ["2", "2.0", "2.000"]
+
+
+def test_a_row_of_totals_is_no_class(folder):
+    dataset = load(folder, CLEAN + "Total,3")
+    assert labels_of(dataset) == LABELS
+    assert dataset.skipped == [Skipped("labels.csv, line 5", "names no image")]
 
 
 def test_splits_and_groups(folder):
@@ -114,6 +121,7 @@ def test_flags_name_the_columns(folder):
         ("file,label,split\nimg/0007.jpg,a,train\nimg/0008.jpg,a,\n", "Line 3 .* split ''"),
         ("file,label\nimg/0007.jpg,Tea\nimg/0008.jpg,tea\n", "'Tea' and 'tea'"),
         ('file,label\nimg/0007.jpg,"a\nimg/0008.jpg,b\n', "quote"),
+        (CLEAN.encode("cp1252"), "CSV UTF-8"),
         ("file,label\n", "lists no images"),
         ("", "lists no images"),
         ("file,label\nx.jpg,a\ny.jpg,b\n", "no such file"),

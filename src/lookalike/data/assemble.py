@@ -9,11 +9,10 @@ import numpy as np
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.dataset import Dataset, Names, Options, Samples, Skipped, concatenate_samples
+from lookalike.data.dataset import Dataset, Names, Options, Samples, Skipped
 from lookalike.data.decode import Source
 from lookalike.data.images import Images
 from lookalike.data.labels import TRAIN, encode_groups, encode_labels, label_column, settle_splits
-from lookalike.data.pixels import channels_last
 from lookalike.data.vectors import Vectors
 from lookalike.errors import LookalikeError
 
@@ -130,11 +129,10 @@ def _samples(
         return Vectors.checked(joined, names, _join([part.hashes for part in parts]))
     if joined is not None:
         return Images.from_array(joined, options.white, options.workers)
-    # Splits of different sizes or types: each is on its own scale, unless one is given.
-    stacks = map(channels_last, values)
-    return concatenate_samples(
-        [Images.from_array(s, options.white, options.workers) for s in stacks]
-    )
+    # The splits differ in size or type, so the first sets the scale.
+    first = Images.from_array(values[0], options.white, options.workers)
+    rest = [Images.from_array(array, first.white, options.workers) for array in values[1:]]
+    return Images.concatenate([first, *rest])
 
 
 def _join(columns: Sequence[Array | None]) -> Array | None:

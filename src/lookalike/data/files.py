@@ -72,7 +72,7 @@ def suffix_of(name: str) -> str:
 
 def printable(name: str) -> str:
     """A file name with the bytes that are not UTF-8 spelled out, so that it can be saved."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class Spool:

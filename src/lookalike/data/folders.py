@@ -68,10 +68,11 @@ def list_class_folders(pictures: Tree, source: str, own_name: str, options: Opti
         placement = _infer(root, source, options.known_classes)
     else:
         placement = _at_level(root, options.class_level)
+    is_unsplit = all(split == TRAIN for _, split in placement)
     places = {
         name: (folder.name, split)
         for folder, outer_split in placement
-        for split, names in _by_inner_split(folder, outer_split)
+        for split, names in _files_by_split(folder, None if is_unsplit else outer_split)
         for name in names
     }
     if 2 * len(places) < len(pictures):
@@ -156,13 +157,12 @@ def _at_level(root: _Folder, level: int) -> _Placement:
     return placement
 
 
-def _by_inner_split(class_folder: _Folder, split: int) -> list[tuple[int, list[str]]]:
-    """A class's files. Some people split inside each class: cats/train/, cats/test/."""
-    found = [(split, class_folder.files)]
+def _files_by_split(class_folder: _Folder, split: int | None) -> list[tuple[int, list[str]]]:
+    """A class's files. With no split above it, there may be some inside: cats/test/."""
+    found = [(split or TRAIN, class_folder.files)]
     for child in class_folder.folders.values():
-        inner = split_named(child.name)
-        names = [name for folder in child.descendants() for name in folder.files]
-        found.append((split if inner is None or class_folder.files else inner, names))
+        own = split_named(child.name) if split is None and not class_folder.files else split
+        found += [(own or TRAIN, folder.files) for folder in child.descendants()]
     return found
 
 

@@ -170,7 +170,7 @@ def _stack_to_bytes(
         try:
             extent = extent_of(stack[block])
             if extent and white:
-                check_scale(stack[block], white)
+                check_scale(stack[block], extent, white)
         except Unreadable as error:
             row = block.start + np.isfinite(stack[block]).all(axis=(1, 2, 3)).argmin()
             raise LookalikeError(f"Row {row} {error}: mend it or leave it out.") from error

@@ -15,6 +15,7 @@ from lookalike.data.dataset import Dataset, Names, Options, Samples, concatenate
 from lookalike.data.decode import Source, decode
 from lookalike.data.files import Exclusions, printable, suffix_of
 from lookalike.data.folders import pictures_in
+from lookalike.data.idx import idx_files_in
 from lookalike.data.images import Images
 from lookalike.data.labels import natural_key
 from lookalike.data.named import dataset_named
@@ -117,7 +118,7 @@ def _expand(item: Any, options: Options) -> Inputs | list[tuple[str, Source]]:
                 (prefix + inner, pictures[inner]) for inner in sorted(pictures, key=natural_key)
             ]
         dataset = read_tree(tree, path, options)
-    elif suffix_of(name) in DATA_FILE_SUFFIXES or "-idx" in name or dataset_named(name):
+    elif suffix_of(name) in DATA_FILE_SUFFIXES or idx_files_in({name: name}) or dataset_named(name):
         dataset = read_path(item, options)
     else:
         return [] if options.exclusions.match(name) else [(name, str(path.absolute()))]
@@ -136,7 +137,8 @@ def _read(entries: list[tuple[str, Source]], options: Options) -> Inputs:
 def _join(pieces: list[Inputs]) -> Inputs:
     if len(pieces) == 1:
         return pieces[0]
-    errors, start = {}, 0
+    errors: dict[int, str] = {}
+    start = 0
     for piece in pieces:
         errors |= {start + position: reason for position, reason in piece.errors.items()}
         start += len(piece.names)

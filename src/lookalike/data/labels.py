@@ -33,7 +33,7 @@ class NoLabelsError(LookalikeError):
 
 def split_named(name: str) -> int | None:
     """The split that a whole name stands for: `Val` or `test_set`, but not `train station`."""
-    match = _SPLIT_NAME.fullmatch(name.strip().lower())
+    match = _SPLIT_NAME.fullmatch(unicodedata.normalize("NFKC", name).strip().lower())
     return _SPLIT_WORDS[match[1]] if match else None
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -9,7 +10,7 @@ from itertools import islice
 from lookalike.data.assemble import Listing
 from lookalike.data.columns import NotAManifestError, choose_columns, roles_named, split_in
 from lookalike.data.dataset import Options, Skipped
-from lookalike.data.files import Tree, content
+from lookalike.data.files import MISSING, Tree, content
 from lookalike.data.folders import has_picture_suffix
 from lookalike.data.labels import TRAIN, clean, split_mentioned
 from lookalike.data.locate import Locator
@@ -19,8 +20,8 @@ SUFFIXES = (".csv", ".tsv")
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _HEADER_WITHIN = 50  # rows
-_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-", "?"}
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)([.,]0+)?")
+_BLANKS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-", "?"}
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(\.0)?")  # 1.000 may be a thousand
 
 _Row = tuple[int, list[str]]  # the line number, and the cells
 
@@ -53,25 +54,25 @@ def _list_rows(listing: Listing, tree: Tree, name: str, options: Options) -> Non
             continue
         if options.exclusions.match(row["image"].replace("\\", "/")):
             continue
-        if label in _MISSING:
+        if label in _BLANKS:
             listing.skipped.append(Skipped(f"{name}, line {line}", "has no label"))
             continue
         if "split" in row:
             split = split_in(row["split"], place)
         path, file = locator.find(row["image"], label, split, place)
-        if not options.exclusions.match(path):
+        if file is MISSING and line == rows[-1][0] and not has_picture_suffix(path):
+            listing.skipped.append(Skipped(f"{name}, line {line}", "names no image"))  # a total
+        elif not options.exclusions.match(path):
             group = row.get("group", "")
-            listing.add(file, path, label, split or TRAIN, None if group in _MISSING else group)
+            listing.add(file, path, label, split or TRAIN, None if group in _BLANKS else group)
 
 
 def _read_table(data: bytes, name: str, asked: dict[str, str]) -> tuple[list[str], list[_Row]]:
     """The header, and the rows below it, each as long as the header."""
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if match is None:
-        raise NotAManifestError(f"{name} is not text that can be read: save it as CSV in UTF-8.")
-    text = str(match)
+    try:
+        text = data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, marked or not
+    except UnicodeError as error:  # any guess among the code pages would garble some labels
+        raise LookalikeError(f'{name} is not Unicode text: save it as "CSV UTF-8".') from error
     try:
         starts = [(*_find_header(text, d, asked), d) for d in _DELIMITERS]
         _, first, delimiter = max(starts, key=lambda start: start[0])
@@ -112,7 +113,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
         cells = [cell.strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not (len(cells) == 1 and cells[0].startswith(("#", "\x1a"))):
+        if cells and not (len(cells) == 1 and cells[0].startswith(("#", "```", "\x1a"))):
             yield reader.line_num, cells
 
 

@@ -87,12 +87,14 @@ def extent_of(pixels: Array) -> Extent | None:
     return None if pixels.dtype in (np.uint8, bool) else Extent.of(split_alpha(pixels)[0])
 
 
-def check_scale(pixels: Array, white: float) -> None:
-    """Refuse values on another scale than the remembered one: they would come out blank."""
-    mean = float(split_alpha(pixels)[0].mean(dtype=np.float64))
-    if mean > 1.5 * abs(white):
+def check_scale(pixels: Array, extent: Extent, white: float) -> None:
+    """Refuse values on another scale than the data set's: they would come out blank."""
+    is_fraction = extent.low >= 0 and 0 < extent.high <= 1 and not extent.whole
+    if (is_fraction and white >= 255) or (
+        extent.high > abs(white) and split_alpha(pixels)[0].mean(dtype=float) > 1.5 * abs(white)
+    ):
         raise Unreadable(
-            f"has values around {mean:.4g}, where the training images reach {abs(white):.4g}"
+            f"has values up to {extent.high:.5g}, where the data set's run to {abs(white):.5g}"
         )
 
 

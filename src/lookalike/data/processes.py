@@ -59,12 +59,12 @@ def interpreters(count: int) -> Iterator[Callable[..., Any]]:
 
 
 def serve() -> None:
-    """An extra interpreter's life: it ends with its standard input."""
+    """An extra interpreter's life: it ends, by EOFError, with its standard input."""
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     replies.write(b"ready\n")
     replies.flush()
-    while requests.peek(1):  # type: ignore[attr-defined]
+    while True:
         function, arguments = pickle.load(requests)
         pickle.dump(function(*arguments), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()

@@ -16,7 +16,7 @@ def resample(stack: Array, height: int, width: int, channels: int) -> Array:
     """A uint8 (n, h, w, 1 or 3) stack, bilinear with antialiasing, as grey or RGB."""
     count, old_height, old_width, old_channels = stack.shape
     if (old_height, old_width) != (height, width):
-        values = stack.astype(np.float32).reshape(count, old_height, -1)
+        values: Array = stack.astype(np.float32).reshape(count, old_height, -1)
         values = (resize_weights(height, old_height) @ values).reshape(count * height, -1)
         values = values @ _row_weights(width, old_width, old_channels)
         values *= 1 / UNIT**2

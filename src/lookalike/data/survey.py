@@ -15,7 +15,8 @@ from lookalike.data.decode import Reduced, Source, decode
 from lookalike.data.files import Packed, Spool, content, size_of
 from lookalike.data.pixels import Extent, Unreadable, check_scale, extent_of, has_colour, to_bytes
 from lookalike.data.processes import interpreters
-from lookalike.data.small_pngs import LARGEST_FILE, decode_small_pngs
+from lookalike.data.small_files import LARGEST_FILE, decode_small_jpeg, decode_small_pngs
+from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
 PREVIEW_SIDE = 64
@@ -97,6 +98,10 @@ def survey_sources(
         white = Extent.union(extents.values()).white()
         again = [row for row, extent in extents.items() if extent.white() != white]
         for task, found in _findings([readable[row] for row in again], white, workers):
+            for offset, reason in found.reasons.items():
+                source = readable[again[task][offset]]
+                name = source if isinstance(source, str) else "An image"
+                raise LookalikeError(f"{name} {reason}: bring all the images to one scale.")
             survey.put(again[task], found.survey)
     return readable, survey.take(slice(len(readable))), reasons, white
 
@@ -178,7 +183,7 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
             pixels = decoded.pixels
             if extent := extent_of(pixels):
                 if white:
-                    check_scale(pixels, white)
+                    check_scale(pixels, extent, white)
                 found.extents[position] = extent
         except Unreadable as error:
             found.reasons[position] = str(error)
@@ -207,7 +212,10 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
     for positions, stack in decode_small_pngs(small_files, PREVIEW_SIDE):
         parts.append((positions, _survey_alike(to_bytes(stack, 255))))
     for position in small_files.keys() - {p for positions, _ in parts for p in positions}:
-        examine_alone(position, small_files[position])
+        if (pixels := decode_small_jpeg(small_files[position], PREVIEW_SIDE)) is None:
+            examine_alone(position, small_files[position])
+        else:
+            small_pixels.setdefault(pixels.shape, {})[position] = pixels
     for alike in small_pixels.values():
         parts.append((list(alike), _survey_alike(np.array(list(alike.values())))))
     readable = [position for position in range(len(sources)) if position not in found.reasons]

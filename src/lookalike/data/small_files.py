@@ -1,8 +1,7 @@
-"""Small PNG files, decoded by the hundred.
+"""Small, plain PNG and JPEG files, handed straight to Pillow's decoders.
 
-Pillow spends several times longer in Python around a 32 x 32 file than in decoding it, and holds
-the GIL meanwhile. Here each file is only inflated. The scanlines of all files of one shape then
-form one tall image, whose filters Pillow undoes in a single call.
+Pillow spends longer in Python around a 32 x 32 file than in decoding it. A file with anything
+that bears on its pixels, such as EXIF, a palette or damage, is left to `decode`.
 """
 
 import struct
@@ -22,11 +21,19 @@ _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _HEADER_END = 33
 _MODES = {0: "L", 2: "RGB", 4: "LA", 6: "RGBA"}
 _NO_BEARING_ON_PIXELS = {b"bKGD", b"cHRM", b"gAMA", b"iCCP", b"pHYs", b"sBIT", b"sRGB", b"tIME"}
+_JPEG_FRAMES = (0xFFC0, 0xFFC2)  # baseline and progressive
+_JPEG_TABLES = (0xFFE0, 0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE)  # JFIF, Huffman, steps, restarts, comment
+_JPEG_SCAN = 0xFFDA
+_segment_head = struct.Struct(">HH").unpack_from
 _chunk_head = struct.Struct(">I4s").unpack_from
 
 
 def decode_small_pngs(files: dict[int, bytes], side: int) -> Iterator[tuple[list[int], Array]]:
-    """Yield keys and their uint8 (n, h, w, c) stack. Any file that is not plain is passed over."""
+    """Yield keys and their uint8 (n, h, w, c) stack.
+
+    Each file is only inflated. The scanlines of all files of one shape then form one tall image,
+    whose filters Pillow undoes in a single call.
+    """
     by_header = defaultdict(list)
     for key, data in files.items():
         by_header[data[:_HEADER_END]].append(key)
@@ -70,3 +77,24 @@ def _scanlines(data: bytes, expected: int) -> bytes:
             elif kind not in _NO_BEARING_ON_PIXELS:
                 break
     return b""
+
+
+def decode_small_jpeg(data: bytes, side: int) -> Array | None:
+    """uint8 (h, w, 1 or 3), or None for any other file."""
+    if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
+        return None
+    position, frames = 2, []
+    with suppress(struct.error, ValueError):
+        marker, size = _segment_head(data, position)
+        while marker in _JPEG_TABLES or marker in _JPEG_FRAMES:
+            if marker in _JPEG_FRAMES:
+                frames.append(struct.unpack_from(">BHHB", data, position + 4))
+            position += size + 2
+            marker, size = _segment_head(data, position)
+        ((depth, height, width, channels),) = frames
+        is_plain = marker == _JPEG_SCAN and depth == 8 and channels in (1, 3)
+        if is_plain and 0 < height <= side and 0 < width <= side:
+            mode = "L" if channels == 1 else "RGB"
+            image = Image.frombytes(mode, (width, height), data, "jpeg", mode, "")
+            return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, channels)
+    return None
