@@ -44,6 +44,12 @@ class Workers:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise LookalikeError(f"The number of threads must be 1 or more, not {threads!r}.")
         check_choice("device", device, ("cpu", "cuda"))
+        if device == "cuda":
+            if scheduler is not None:
+                raise LookalikeError(
+                    "--device cuda uses this machine's GPU: leave out --scheduler."
+                )
+            check_gpu()
         client = _connect(scheduler) if isinstance(scheduler, str) else scheduler
         return cls(threads or _available_cores(), device, client, progress)
 
@@ -115,6 +121,21 @@ def _in_order(
     finally:
         if running := [future for future in pending if not future.cancel()]:
             settle(running)
+
+
+def check_gpu() -> None:
+    torch = import_extra("torch", "gpu", "--device cuda")
+    if not torch.cuda.is_available() or torch.version.cuda is None:
+        raise LookalikeError(
+            f"PyTorch {torch.__version__} finds no NVIDIA GPU: use --device cpu, or check that "
+            "nvidia-smi lists one and that PyTorch is a CUDA build."
+        )
+    if torch.cuda.get_device_capability() < (8, 0):
+        raise LookalikeError(
+            f"The {torch.cuda.get_device_name()} is too old for --device cuda, which needs "
+            "compute capability 8.0 (Ampere) or later: use --device cpu."
+        )
+    import_extra("triton", "gpu", "--device cuda")
 
 
 def _connect(address: str) -> Any:

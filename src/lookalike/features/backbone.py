@@ -12,7 +12,7 @@ from lookalike.features.base import Features, State, require_images
 from lookalike.features.cache import VectorCache
 from lookalike.features.framing import Framing
 from lookalike.features.network import Network, cache_name
-from lookalike.features.runtime import best_runtime, load_encoder
+from lookalike.features.runtime import best_runtime, gpu_batch, load_encoder
 from lookalike.workers import Workers
 
 IMAGES_A_TASK = 4
@@ -81,10 +81,12 @@ class Backbone(Features):
         """Batches of (rows, their vectors)."""
         if not len(rows):
             return
+        runtime = best_runtime(self.network, workers.device)
         step = IMAGES_A_TASK if workers.client is None else IMAGES_A_CLUSTER_TASK
+        if runtime == "cuda":
+            step = gpu_batch(self.framing.height, self.framing.width)
         batches = [rows[span] for span in spans(len(rows), step)]
         recipe = workers.share(Backbone, self.network, self.framing)
-        runtime = best_runtime(self.network, workers.device)
         tasks = [(recipe, runtime, images.take(batch)) for batch in batches]
         computed = workers.spread(_embed_batch, tasks, f"Embedding with {self.name}")
         for batch, vectors in zip(batches, computed, strict=True):

@@ -15,6 +15,8 @@ from lookalike.features.network import Network, built_once
 if TYPE_CHECKING:
     import onnx
 
+    from lookalike.features.torch_export import Source
+
 
 @dataclass(frozen=True)
 class HubModel(Network):
@@ -28,9 +30,11 @@ class HubModel(Network):
     def name(self) -> str:
         return f"hf:{self.repository}"
 
+    def source(self) -> "Source":
+        return _exporter(self.name).Source(self.repository, self.revision)
+
     def graph(self) -> "onnx.ModelProto":
-        source = _exporter(self.name).Source(self.repository, self.revision)
-        return source.graph(self.height, self.width)
+        return self.source().graph(self.height, self.width)
 
     def state(self) -> State:
         return {"kind": "hf", **vars(self)}, {}

@@ -10,16 +10,24 @@ import safetensors.numpy
 
 from lookalike.arrays import Array
 from lookalike.features.dinov2.network import Dinov2
+from lookalike.features.hub_model import HubModel
 from lookalike.features.network import Network, built_once
 
 Encoder: TypeAlias = Callable[[Array], Array]  # uint8 (n, height, width, 3) to float32 (n, length)
 
-_loading = threading.Lock()
+_loading, _compiling = threading.Lock(), threading.Lock()
 
 
 def best_runtime(network: Network, device: str) -> str:
     """The fastest way to run a network here. The ways differ by rounding, so caches name it."""
+    if device == "cuda" and isinstance(network, Dinov2 | HubModel):
+        return "cuda"
     return "avx2" if _suits_avx2(network) else "onnxruntime"
+
+
+def gpu_batch(height: int, width: int) -> int:
+    """Images enough to fill a GPU, and few enough for a small one's memory."""
+    return max(1, min(64, 2**22 // (height * width)))
 
 
 def load_encoder(network: Network, runtime: str) -> Encoder:
@@ -39,6 +47,10 @@ def open_session(graph: bytes) -> Any:
 
 @lru_cache(maxsize=2)
 def _load(network: Network, runtime: str) -> Encoder:
+    if runtime == "cuda":
+        from lookalike.features.cuda import CudaEncoder
+
+        return CudaEncoder(network)
     if runtime == "avx2" and _suits_avx2(network):  # a cluster's worker may have another CPU
         assert isinstance(network, Dinov2)
         from lookalike.features.dinov2.avx2 import Transformer, pack
@@ -54,6 +66,7 @@ def _load(network: Network, runtime: str) -> Encoder:
 def _suits_avx2(network: Network) -> bool:
     if not isinstance(network, Dinov2) or network.float32:
         return False
-    from lookalike.jit import cpu_has
+    from lookalike.features.dinov2.native import machine_code
 
-    return cpu_has("avx2", "fma") and not (cpu_has("avxvnni") or cpu_has("avx512vnni"))
+    with _compiling:
+        return bool(machine_code())

@@ -1,6 +1,9 @@
 """A transformers model and its image processor, as a `Framing` and an ONNX graph."""
 
 import inspect
+import logging
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +19,8 @@ from lookalike.arrays import Array
 from lookalike.errors import LookalikeError
 from lookalike.features.framing import Framing
 from lookalike.features.graph import BYTE, FLOAT, OPSET, Graph
+
+_exporting = threading.Lock()  # the exporter, like the logging settings, is global
 
 
 class Source:
@@ -58,7 +63,7 @@ class Source:
         with self._explaining("export"):
             example = (torch.zeros(1, 3, height, width),)
             program = torch.onnx.export(self.encoder, example, opset_version=OPSET, verbose=False)
-            matrix, offset = self._colour_map()
+            matrix, offset = self.colour_map()
             g = Graph("hub")
             x = g("Cast", g.input("image", BYTE, (1, height, width, 3)), to=FLOAT)
             x = g("Transpose", g("Add", g("MatMul", x, matrix), offset), perm=(0, 3, 1, 2))
@@ -69,7 +74,7 @@ class Source:
         size, side = dict(self.processor.size), squash.height
         outer = {side, size.get("shortest_edge") or size.get("height") or side}
         outer.add(int(side / (getattr(self.processor, "crop_pct", None) or 1)))
-        matrix, offset = self._colour_map()
+        matrix, offset = self.colour_map()
         for edge in sorted(edge for edge in outer if edge >= side):
             for keep_aspect in (False, True):
                 framing = replace(squash, margin=edge / side, keep_aspect=keep_aspect)
@@ -78,7 +83,7 @@ class Source:
                     return framing
         raise ValueError("it is not a resize and a centre crop")
 
-    def _colour_map(self) -> tuple[Array, Array]:
+    def colour_map(self) -> tuple[Array, Array]:
         """The processor's rescaling, normalising and channel order, as `rgb @ matrix + offset`."""
         colours = [(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255)]
         outputs = [self._process(Image.new("RGB", (64, 64), colour)) for colour in colours]
@@ -90,19 +95,16 @@ class Source:
 
     @contextmanager
     def _explaining(self, action: str) -> Iterator[None]:
-        """Keep transformers' load reports quiet, and turn its many errors into one sentence."""
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
+        """Turn the libraries' many errors into one sentence."""
         try:
-            yield
+            with _quietly():
+                yield
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
             raise LookalikeError(
                 f"Can't {action} hf:{self.repository} ({reason}): choose another image model, "
                 "or export this one yourself and give --features FILE.onnx."
             ) from error
-        finally:
-            transformers.logging.set_verbosity(verbosity)
 
 
 class Pooled(torch.nn.Module):
@@ -123,3 +125,15 @@ class Pooled(torch.nn.Module):
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
         return hidden[:, 0] if self.has_class_token else hidden.mean(1)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide load reports and the exporter's remarks: a user can do nothing about them."""
+    with _exporting, warnings.catch_warnings(action="ignore"):
+        level = logging.root.manager.disable
+        logging.disable(logging.WARNING)
+        try:
+            yield
+        finally:
+            logging.disable(level)

@@ -17,7 +17,7 @@ from lookalike.jit import kernel
 from lookalike.neighbors.rows import frozen, kernel_dtype
 
 ROUNDING = 2.0**-24
-_CLIP = 1e12
+CLIP = 1e12
 
 
 class Points(NamedTuple):
@@ -78,5 +78,5 @@ def _place(
         shrink = 1 / math.sqrt(max(_square(rows[i]), 1e-300)) if normalise else 1.0
         for j in range(rows.shape[1]):
             value = np.float32((rows[i, j] * shrink - centre[j]) * unit)
-            values[i, j] = min(max(value, np.float32(-_CLIP)), np.float32(_CLIP))
+            values[i, j] = min(max(value, np.float32(-CLIP)), np.float32(CLIP))
         squares[i] = _square(values[i])

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from lookalike.neighbors.rows import as_array, as_groups, as_rows, check_values,
 from lookalike.neighbors.searcher import Searcher
 from lookalike.neighbors.shard import Request
 from lookalike.neighbors.topk import NOBODY
-from lookalike.workers import Workers
+from lookalike.workers import Workers, check_gpu
+
+if TYPE_CHECKING:
+    from lookalike.neighbors.gpu.searcher import GpuSearcher
 
 _LONG_SERVICE = 10_000  # the queries that `build` prepares for
 
@@ -40,8 +43,6 @@ class NeighborIndex:
         check_choice("metric", metric, METRICS)
         self.metric = metric
         self.workers = workers or Workers.create(threads, device, scheduler)
-        if self.workers.device != "cpu":
-            raise LookalikeError('Neighbours are searched on the CPU only: pass device="cpu".')
         array = as_array(X, "X")
         if not len(array):
             raise LookalikeError("X has no rows: pass at least one to search among.")
@@ -55,7 +56,12 @@ class NeighborIndex:
         return {"metric": self.metric, "rows": self.rows, "workers": workers}
 
     @cached_property
-    def _searcher(self) -> Searcher | ClusterSearcher:
+    def _searcher(self) -> "Searcher | ClusterSearcher | GpuSearcher":
+        if self.workers.device == "cuda":
+            check_gpu()  # the index may have been pickled on another machine
+            from lookalike.neighbors.gpu.searcher import GpuSearcher
+
+            return GpuSearcher(self.rows)
         if self.workers.client is None:
             return Searcher(self.rows)
         return ClusterSearcher(self.rows, self.workers)
@@ -67,6 +73,8 @@ class NeighborIndex:
             rows, k = np.arange(len(self)), min(10, len(self))
             request = self._request(self.rows[stand_ins], k, rows, stand_ins, None)
             searcher.prepare(request, _LONG_SERVICE, 1, self.workers)
+        elif self.workers.device == "cuda":
+            self.search(self.rows[:1], 1)
         return self
 
     def search(
