@@ -72,7 +72,14 @@ def evaluate(model: Model | Run, data: Any, labels: Any = None, **reading: Any) 
 
 
 def stress(
-    model: Model | Run, data: Any, labels: Any = None, *, page: Run | None = None, **reading: Any
+    model: Model | Run,
+    data: Any,
+    labels: Any = None,
+    *,
+    page: Run | None = None,
+    most: int | None = None,
+    seed: int = 0,
+    **reading: Any,
 ) -> "Stress":
     """Measure accuracy under the seven classic difficulties, and write it up in `page`."""
     from lookalike.diagnostics.stress import stress
@@ -81,7 +88,7 @@ def stress(
     model = _opened(model)
     if page is not None:
         run_folder.prepare_output(Path(page), ".html")
-    measured = stress(model, _read_for(model, data, labels, reading))
+    measured = stress(model, _read_for(model, data, labels, reading), most=most, seed=seed)
     if page is not None:
         write_whole(Path(page), render_stress(measured, model.workers))
     return measured
@@ -128,7 +135,8 @@ def export_onnx(model: Model | Run, output: Run) -> None:
     from lookalike.export import export_onnx
 
     run_folder.prepare_output(Path(output), ".onnx")
-    export_onnx(_opened(model), Path(output))
+    tried = [] if isinstance(model, Model) else run_folder.read_candidates(Path(model))
+    export_onnx(_opened(model), Path(output), tried)
 
 
 def _opened(model: Model | Run) -> Model:

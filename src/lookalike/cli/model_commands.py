@@ -150,6 +150,10 @@ def stress(
             "--output", "-o", metavar="FILE.html", help="The page.  [default: stress.html in RUN]"
         ),
     ] = None,
+    most: Annotated[
+        int | None, Option(metavar="N", help="Images to distort.  [default: a minute's worth]")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Picks the images and distortions.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Measure accuracy under the seven classic difficulties."""
@@ -158,7 +162,7 @@ def stress(
     from lookalike.storage.run_folder import STRESS, find_model
 
     page = output or find_model(run).with_name(STRESS)
-    measured = stress(load(run, **machine), data, page=page, **reading)
+    measured = stress(load(run, **machine), data, page=page, most=most, seed=seed, **reading)
     if as_json:
         say_json(measured.to_json())
     else:

@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from lookalike.cli.terminal import say, say_table, tell
@@ -142,7 +140,7 @@ def show_stress(stress: "Stress") -> None:
     say_table(["difficulty", "mild", "", "medium", "", "strong", ""], rows, "<" + "><" * 3)
     say()
     spreads = (
-        [each.label, f"{each.spread:.3g}", each.most_typical or "", each.least_typical or ""]
+        [each.label, _percent(each.spread, 0), each.most_typical or "", each.least_typical or ""]
         for each in stress.variation[:MOST_CLASSES]
     )
     say_table(["variation within", "spread", "most typical", "least typical"], spreads, "<><<")

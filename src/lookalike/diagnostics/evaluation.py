@@ -59,10 +59,11 @@ def unseen_rows(model: Model, dataset: Dataset) -> Unseen:
 
 
 def pick_examples(model: Model, test: Evaluation, vectors: Array, training: Array) -> Examples:
-    """Mostly right answers and a few mistakes, spread over the test set."""
-    correct = test.probabilities.argmax(axis=1) == test.labels
-    wrong = _spread(np.flatnonzero(~correct), EXAMPLES // 3)
-    positions = np.concatenate([_spread(np.flatnonzero(correct), EXAMPLES - len(wrong)), wrong])
+    """Mostly right answers and a few mistakes, spread over the classes."""
+    order = np.argsort(test.labels, kind="stable")
+    correct = (test.probabilities.argmax(axis=1) == test.labels)[order]
+    wrong = _spread(order[~correct], EXAMPLES // 3)
+    positions = np.concatenate([_spread(order[correct], EXAMPLES - len(wrong)), wrong])
     distances, rows = model.index.search(take(vectors, positions), min(NEIGHBORS, len(training)))
     return Examples(positions, training[rows], distances)
 

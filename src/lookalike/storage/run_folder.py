@@ -14,6 +14,7 @@ from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.model import Model
 from lookalike.result import FORMAT_VERSION, Result
+from lookalike.selection.candidates import Candidate
 from lookalike.storage.model_file import write_model
 from lookalike.storage.spreadsheet import to_csv
 
@@ -68,6 +69,13 @@ def count_tests(runs: Path, fingerprint: str) -> int:
         with suppress(OSError, ValueError, LookupError, TypeError):  # untested, or not ours
             total += json.loads(path.read_bytes())["test"]["fingerprint"] == fingerprint
     return total
+
+
+def read_candidates(run: Path) -> list[Candidate]:
+    """What was tried for this run, as far as its folder still tells."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return [Candidate(**each) for each in json.loads((run / RESULT).read_bytes())["candidates"]]
+    return []
 
 
 def save_run(result: Result, report: str | None, wanted: Path, *, insist: bool) -> Path:

@@ -1,0 +1,76 @@
+"""Models that earlier releases stored must open and predict as they did.
+
+When the format's version rises, add that version's models and keep the old ones:
+
+    python -m tests.test_stored_models
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lookalike as lk
+from lookalike.storage.model_file import FORMAT_VERSION
+from tests.support import blobs, picture
+
+FIXTURES = Path(__file__).parent / "fixtures"
+KINDS = {
+    "pixels-knn": {"features": "pixels", "size": 8, "classifier": "knn", "k": 3},
+    "pixels-svm": {"features": "pixels", "size": 8, "classifier": "svm"},
+    "hog-softmax": {"features": "hog", "classifier": "softmax"},
+    "vectors-knn": {"classifier": "knn", "k": 5, "weights": "softmax", "measure": "balanced"},
+    "dinov2-softmax": {"features": "dinov2-small", "size": 56, "classifier": "softmax"},
+}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.safetensors")), ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
+def test_a_stored_model_predicts_as_it_did(path, hub_model):
+    is_backbone = path.stem.startswith("dinov2")
+    if is_backbone:
+        hub_model("facebook/dinov2-small")
+    expected = json.loads(path.with_suffix(".json").read_text())
+    model = lk.load(path)
+    with np.load(path.parent / "queries.npz") as stored:
+        queries = stored["vectors" if path.stem.startswith("vectors") else "images"]
+    assert model.predict(queries).tolist() == expected["labels"]
+    # A quantised backbone's rounding differs from one CPU to another.
+    tolerance = 0.05 if is_backbone else 1e-5
+    np.testing.assert_allclose(
+        model.predict_proba(queries), expected["probabilities"], atol=tolerance
+    )
+    assert list(model.rows.names) == expected["names"]
+
+
+def test_the_current_format_has_a_model_of_each_kind():
+    assert {path.stem for path in FIXTURES.glob(f"v{FORMAT_VERSION}/*.safetensors")} == set(KINDS)
+
+
+def store_fixtures():
+    folder = FIXTURES / f"v{FORMAT_VERSION}"
+    folder.mkdir()
+    rng, y = np.random.default_rng(0), np.arange(24) % 3
+    inputs = {"images": np.stack([picture(2 * label, rng) for label in y]), "vectors": blobs(24)[0]}
+    np.savez_compressed(folder / "queries.npz", **{key: x[18:] for key, x in inputs.items()})
+    for kind, settings in KINDS.items():
+        x = inputs["vectors" if kind.startswith("vectors") else "images"]
+        with tempfile.TemporaryDirectory() as run:
+            model = lk.train(
+                x[:18], np.array(["a", "b", "猫"])[y[:18]], output=run, **settings
+            ).model
+            shutil.copy(Path(run) / "model.safetensors", folder / f"{kind}.safetensors")
+        expected = {
+            "labels": model.predict(x[18:]).tolist(),
+            "probabilities": model.predict_proba(x[18:]).tolist(),
+            "names": list(model.rows.names),
+        }
+        (folder / f"{kind}.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    store_fixtures()
