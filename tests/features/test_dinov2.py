@@ -16,7 +16,8 @@ from lookalike.features.dinov2.weights import Linear, Weights, read_weights
 from lookalike.jit import cpu_has
 from tests.features.support import cosines, photo, write_tiny_dinov2
 
-needs_avx2 = pytest.mark.skipif(not cpu_has("avx2", "fma"), reason="needs AVX2")
+has_vnni = cpu_has("avxvnni") or cpu_has("avx512vnni")
+needs_avx2 = pytest.mark.skipif(not cpu_has("avx2") or has_vnni, reason="needs AVX2 without VNNI")
 
 
 def hard_matrix(depth=128):
@@ -56,14 +57,15 @@ def test_no_bytes_can_saturate_a_pair_of_weights():
 
 @needs_avx2
 def test_sums_in_16_bits_survive_inputs_aligned_with_the_weights():
-    from lookalike.features.dinov2 import avx2, kernels
+    from lookalike.features.dinov2 import avx2, native
 
     matrix, zeros = hard_matrix(), np.zeros(16, np.float32)
     blocks = [{"only": Linear(matrix, zeros)}]
     packed = avx2.pack(Weights(matrix, matrix, blocks, zeros, zeros))
     x = np.vstack([matrix.T, -matrix.T, np.sign(matrix.T)]).copy()
     out = np.zeros((len(x) + 6, 16), np.float32)
-    avx2.Transformer(packed)._linear("0.only", kernels.AS_IS, x, out, add=False)
+    spare = np.zeros((native.BAND, 128), np.uint8), np.zeros(1024, np.float32)
+    avx2.Transformer(packed)._linear("0.only", native.AS_IS, x, out, spare, add=False)
     largest = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(matrix, axis=0))
     assert (np.abs(out[: len(x)] - x @ matrix) <= 0.03 * largest).all()  # a wrap would be about 1
 
@@ -148,10 +150,15 @@ from lookalike.workers import Workers
 features = restore_features(*{embedder.features_.state()})
 images = Images.from_array(numpy.zeros((1, 32, 32, 3), "uint8"))
 print(float(features.extract_once(images, Workers())[0, 0]))
-assert not {{"onnx", "huggingface_hub", "torch", "sklearn"}} & set(sys.modules)
+assert not {{"onnx", "huggingface_hub", "torch", "sklearn", "numba", "scipy"}} & set(sys.modules)
 """)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout) == expected[0, 0]
+
+
+def test_a_cpu_without_avx2_is_left_to_onnx_runtime():
+    code = "from lookalike.features.dinov2.native import machine_code; print(machine_code())"
+    assert run_offline(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="").stdout == "b''\n"
 
 
 @pytest.mark.parametrize("name", ["dinov2-small", "hf:microsoft/resnet-50"])

@@ -99,4 +99,8 @@ class Backbone(Features):
 
 
 def _embed_batch(recipe: Backbone, runtime: str, images: Images) -> Array:
+    if runtime == "cuda":
+        from lookalike.features.cuda import embed
+
+        return embed(recipe.network, recipe.framing, images)
     return load_encoder(recipe.network, runtime)(recipe.framing.stack(images))

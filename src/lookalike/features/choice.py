@@ -64,7 +64,8 @@ def restore_features(settings: dict[str, Any], arrays: dict[str, Array]) -> Feat
     fields = dict(settings)
     kind = fields.pop("kind")
     if "framing" not in fields:
-        return {"vectors": GivenVectors, "pixels": Pixels, "hog": Hog}[kind](**fields)
+        plain: dict[str, type[Features]] = {"vectors": GivenVectors, "pixels": Pixels, "hog": Hog}
+        return plain[kind](**fields)
     framing = Framing(**fields.pop("framing"))
     if kind == "onnx":
         return Backbone(own_encoder(arrays["encoder"].tobytes(), **fields), framing)

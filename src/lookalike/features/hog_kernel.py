@@ -25,7 +25,7 @@ def describe_images(images: Array, cell: int, vectors: Array) -> None:
     count, side = images.shape[:2]
     cells = np.zeros((count, side // cell, side // cell, ORIENTATIONS), np.float32)
     vectors[:, -COLOURS:] = 0
-    _vote(images, np.arange(side) // cell, _orientation_bins(), cells, vectors)
+    _vote(images, np.arange(side) // cell, _orientation_bins(), *_magnitudes(), cells, vectors)
     cells /= cell * cell
     _normalise_blocks(cells, vectors)
     # The root gives the colours unit length, like one block, and tames a flat background.
@@ -39,8 +39,26 @@ def _orientation_bins() -> Array:
     return (np.rad2deg(np.arctan2(down, across)) % 180 * (ORIENTATIONS / 180)).astype(np.uint8)
 
 
+@cache
+def _magnitudes() -> tuple[Array, Array]:
+    """Each gradient's rank at [|down|, |across|], and the magnitude of each rank.
+
+    `hypot` can round two equal magnitudes apart, and scikit-image picks its channel by `hypot`.
+    """
+    magnitudes, ranks = np.unique(np.hypot(*np.ogrid[0.0:256, 0.0:256]), return_inverse=True)
+    return ranks.reshape(256, 256).astype(np.uint16), magnitudes.astype(np.float32)
+
+
 @kernel
-def _vote(images: Array, cell_of: Array, bins: Array, cells: Array, vectors: Array) -> None:
+def _vote(
+    images: Array,
+    cell_of: Array,
+    bins: Array,
+    ranks: Array,
+    magnitudes: Array,
+    cells: Array,
+    vectors: Array,
+) -> None:
     count, side, _, channels = images.shape
     first_colour = vectors.shape[1] - COLOURS
     for i in range(count):
@@ -50,19 +68,18 @@ def _vote(images: Array, cell_of: Array, bins: Array, cells: Array, vectors: Arr
             dy = 1 if 0 < y < side - 1 else 0
             for x in range(side):
                 dx = 1 if 0 < x < side - 1 else 0
-                steepest = colour = 0
+                steepest = colour = np.int64(0)
                 for c in range(channels):
                     down = np.int64(image[y + dy, x, c]) - np.int64(image[y - dy, x, c])
                     across = np.int64(image[y, x + dx, c]) - np.int64(image[y, x - dx, c])
                     # Packed so that one max, with no branch, finds the first steepest channel.
-                    key = (down * down + across * across) << 20 | (3 - c) << 18
+                    key = np.int64(ranks[abs(down), abs(across)]) << 20 | (3 - c) << 18
                     steepest = max(steepest, key | (down + 255) << 9 | (across + 255))
                     colour = colour << 2 | image[y, x, c] >> 6
                 vectors[i, first_colour + colour] += 1
                 if max(cell_of[y], cell_of[x]) < cells.shape[1]:
                     orientation = bins[steepest >> 9 & 511, steepest & 511]
-                    magnitude = math.sqrt(np.float32(steepest >> 20))
-                    cells[i, cell_of[y], cell_of[x], orientation] += magnitude
+                    cells[i, cell_of[y], cell_of[x], orientation] += magnitudes[steepest >> 20]
 
 
 @kernel

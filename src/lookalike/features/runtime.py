@@ -27,7 +27,7 @@ def best_runtime(network: Network, device: str) -> str:
 
 def gpu_batch(height: int, width: int) -> int:
     """Images enough to fill a GPU, and few enough for a small one's memory."""
-    return max(1, min(64, 2**22 // (height * width)))
+    return max(1, min(256, 2**22 // (height * width)))
 
 
 def load_encoder(network: Network, runtime: str) -> Encoder:

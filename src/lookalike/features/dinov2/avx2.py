@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lookalike.arrays import Array
-from lookalike.features.dinov2.kernels import AS_IS, GELU, NORMALISED, attend, linear, multiply
+from lookalike.features.dinov2.native import AS_IS, BAND, COLUMNS, GELU, NORMALISED, ROWS, Kernels
 from lookalike.features.dinov2.quantise import RUN, quantise
-from lookalike.features.dinov2.tiles import COLUMNS, ROWS
 from lookalike.features.dinov2.weights import EPSILON, HEAD, PATCH, Weights
 
 
@@ -46,6 +45,7 @@ class Transformer:
         for name, array in packed.items():
             self.arrays[name][...] = array
         self.depth = sum(name.endswith("qkv.bias") for name in packed)
+        self.kernels = Kernels()
 
     def __call__(self, images: Array) -> Array:
         count, side = len(images), images.shape[1] // PATCH
@@ -57,33 +57,39 @@ class Transformer:
             for columns in (3 * PATCH**2, width, 3 * width, width, 4 * width)
         )
         padded = math.ceil(tokens / COLUMNS) * COLUMNS
-        keys = _aligned((padded // COLUMNS, HEAD, COLUMNS), np.float32)
-        values = _aligned((HEAD // COLUMNS, padded, COLUMNS), np.float32)
+        attention_space = [_aligned((n, padded), np.float32) for n in (HEAD, HEAD, ROWS)]
+        spare = _aligned((BAND, 4 * width), np.uint8), _aligned((8 * width,), np.float32)
 
         grid = images.reshape(count, side, PATCH, side, 3 * PATCH).swapaxes(2, 3)
         patches[:rows].reshape(count, tokens, -1)[:, 1:] = grid.reshape(count, tokens - 1, -1)
-        multiply(patches[:rows], self.arrays["patches"], x)
+        self.kernels("multiply", patches, rows, 3 * PATCH**2, self.arrays["patches"], x, width)
         x[:rows].reshape(count, tokens, width)[...] += self.arrays["positions"]
 
         for block in range(self.depth):
-            self._linear(f"{block}.qkv", NORMALISED, x[:rows], qkv, add=False)
+            self._linear(f"{block}.qkv", NORMALISED, x[:rows], qkv, spare, add=False)
             queries = tokens
             if block == self.depth - 1:  # only the class token is read after this block
                 x[:count] = x[:rows:tokens]
                 queries, rows = 1, count
             for i in range(count):
-                attend(qkv[i * tokens :], tokens, queries, keys, values, mixed[i * queries :])
-            self._linear(f"{block}.mix", AS_IS, mixed[:rows], x, add=True)
-            self._linear(f"{block}.widen", NORMALISED, x[:rows], hidden, add=False)
-            self._linear(f"{block}.narrow", GELU, hidden[:rows], x, add=True)
+                own = qkv[i * tokens :], tokens, queries, mixed[i * queries :], width
+                self.kernels("attend", *own, *attention_space, spare[1])
+            self._linear(f"{block}.mix", AS_IS, mixed[:rows], x, spare, add=True)
+            self._linear(f"{block}.widen", NORMALISED, x[:rows], hidden, spare, add=False)
+            self._linear(f"{block}.narrow", GELU, hidden[:rows], x, spare, add=True)
 
         x = x[:count] - x[:count].mean(axis=1, keepdims=True)
         x /= np.sqrt(x.var(axis=1, keepdims=True) + EPSILON)
         return x * self.arrays["gain"] + self.arrays["bias"]
 
-    def _linear(self, layer: str, first: int, x: Array, out: Array, add: bool) -> None:
+    def _linear(
+        self, layer: str, first: int, x: Array, out: Array, spare: tuple[Array, Array], add: bool
+    ) -> None:
         parts = ("gain", "panels", "starts", "scales", "bias")
-        linear(x, first, *(self.arrays[f"{layer}.{part}"] for part in parts), out, add)
+        weights = (self.arrays[f"{layer}.{part}"] for part in parts)
+        self.kernels(
+            "linear", x, *x.shape, first, *weights, RUN // 4, out, out.shape[1], add, *spare
+        )
 
 
 def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

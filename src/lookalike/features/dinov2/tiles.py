@@ -8,12 +8,13 @@ from functools import reduce
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
+from lookalike.features.dinov2.native import COLUMNS, ROWS
 from lookalike.features.dinov2.quantise import RUN
 
-ROWS, COLUMNS = 6, 16
 CELLS = [(row, half) for row in range(ROWS) for half in range(2)]
 
 INDEX, INT, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
