@@ -5,18 +5,20 @@ import os
 import numpy as np
 import pytest
 
-from lookalike.neighbors import NeighborIndex, searcher
+from lookalike.neighbors import NeighborIndex, searcher, small
 from lookalike.neighbors.differences import Pooling, similar_columns
-from lookalike.neighbors.exact import COSINE
 from lookalike.neighbors.frame import Frame, padded
 from lookalike.neighbors.plan import Plan
 from lookalike.neighbors.products import Projection
+from lookalike.neighbors.request import COSINE
 from lookalike.neighbors.tile import PRODUCTS
 from tests.neighbors import naive
 
 # LOOKALIKE_TEST_DEVICE=cuda holds the GPU to the same oracle.
 DEVICE = os.environ.get("LOOKALIKE_TEST_DEVICE", "cpu")
-PLANS = ("chosen", "scan", "plain", "reduced", "cascade") if DEVICE == "cpu" else ("chosen",)
+PLANS = (
+    ("chosen", "numpy", "scan", "plain", "reduced", "cascade") if DEVICE == "cpu" else ("chosen",)
+)
 
 
 def forced(name):
@@ -24,20 +26,29 @@ def forced(name):
 
     def choose(costs, workers):
         if name == "scan":
-            return None, 1e4
+            return None, 300
         frame, sample = Frame.fit(costs.rows[::2], costs.request.metric == COSINE)
+        levels = []
         if costs.family == PRODUCTS:
-            count = min(padded(costs.dims), 8 if name == "cascade" else 72)
-            reduced = [Projection.principal(sample, costs.dims, count, workers)]
+            if name != "plain":
+                count = min(padded(costs.dims), 8 if name == "cascade" else 40)
+                levels = [Projection.principal(sample, costs.dims, count, workers)]
             plain = Projection(costs.dims)
         else:
-            columns = similar_columns(sample, workers)
-            reduced = [Pooling.fit(sample, size, columns) for size in (16, 4)]
+            columns = similar_columns(sample[:16], workers)
+            if name != "plain":
+                levels = [Pooling.fit(sample, size, columns) for size in (16, 4)]
             plain = Pooling.fit(sample, 1, columns)
-        levels = {"plain": [plain], "reduced": reduced, "cascade": [*reduced, plain]}[name]
-        return Plan(frame, tuple(levels), arranged=name != "plain" or costs.dims < 32), 1e4
+        if name != "reduced":
+            levels.append(plain)
+        return Plan(frame, tuple(levels), arranged=name != "plain" or costs.dims < 32), 300
 
     return choose
+
+
+def assert_same(found, expected, name=""):
+    np.testing.assert_array_equal(found[1], expected[1], err_msg=name)
+    np.testing.assert_array_equal(found[0], expected[0], err_msg=name)
 
 
 def assert_exact(X, Q, metric, k, plans=PLANS, threads=2, **options):
@@ -45,11 +56,12 @@ def assert_exact(X, Q, metric, k, plans=PLANS, threads=2, **options):
     expected = naive.search(X, Q, metric, k, **options)
     for plan in plans:
         with pytest.MonkeyPatch.context() as patch:
-            if plan != "chosen":
+            if plan == "numpy":
+                patch.setattr(small, "spares_loading", lambda *_: True)
+            elif plan != "chosen":
                 patch.setattr(searcher, "choose_plan", forced(plan))
             found = NeighborIndex(X, metric, threads=threads, device=DEVICE).search(Q, k, **options)
-        np.testing.assert_array_equal(found[1], expected[1], err_msg=plan)
-        np.testing.assert_array_equal(found[0], expected[0], err_msg=plan)
+        assert_same(found, expected, plan)
 
 
 def smooth(rng, count, dims, rank=6):

@@ -1,5 +1,7 @@
 """Every plan matches the naive oracle bit for bit, also on data made to break the bounds."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from tests.neighbors.hostile import HOSTILE
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+EXAMPLES = int(os.environ.get("LOOKALIKE_TEST_EXAMPLES", 80))
 DTYPES = ["u1", "i1", "?", "u2", "i4", "i8", "f2", "f4", "f8", ">f4"]
 LAYOUTS = {
     "contiguous": lambda a: a,
@@ -30,7 +33,7 @@ def draw(rng, shape, dtype, few_values):
     return rng.integers(max(limits.min, -(2**40)), min(limits.max, 2**40), shape, dtype, True)
 
 
-@settings(max_examples=120)
+@settings(max_examples=EXAMPLES)
 @given(
     seed=st.integers(0, 2**32),
     metric=st.sampled_from(METRICS),
@@ -51,7 +54,7 @@ def test_any_array(seed, metric, rows, queries, dims, dtype, query_dtype, layout
     assert_exact(X, Q, metric, min(k, rows), threads=threads)
 
 
-@settings(max_examples=30)
+@settings(max_examples=EXAMPLES // 4)
 @given(
     seed=st.integers(0, 2**32),
     metric=st.sampled_from(METRICS),

@@ -5,8 +5,9 @@ of those distances are computed. Each row has a short integer code, from which a
 bound on its distance follows; a row whose bound is above the query's k-th distance so far can't be
 among its neighbours. Only the rest are refined to an exact distance.
 
-    index, rows             the public class, and the checks on its arrays
-    searcher, cluster       tasks for threads, and for Dask
+    index, rows, request    the public class, the checks on its arrays, and what it asks for
+    searcher, cluster, gpu  the search on threads, on Dask, and on a GPU
+    small                   the search in NumPy, where loading the kernels would take longer
     planner, plan           which levels of bound repay their cost, tried on a sample
     frame                   the centred float32 points that codes are made from
     products, differences   the codes and inequalities for L2 and cosine, and for L1
@@ -15,7 +16,7 @@ among its neighbours. Only the rest are refined to an exact distance.
     tile, exact, simd       the vector code, generated for the CPU at hand
 """
 
-from lookalike.neighbors.exact import METRICS
 from lookalike.neighbors.index import NeighborIndex
+from lookalike.neighbors.request import METRICS
 
 __all__ = ["METRICS", "NeighborIndex"]

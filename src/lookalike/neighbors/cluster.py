@@ -4,9 +4,8 @@ import threading
 from weakref import WeakKeyDictionary
 
 from lookalike.arrays import Array, spans
+from lookalike.neighbors.request import Neighbors, Request
 from lookalike.neighbors.searcher import SEARCHING, Searcher, even_spans
-from lookalike.neighbors.shard import Request
-from lookalike.neighbors.topk import Neighbors
 from lookalike.workers import Workers
 
 _SHARD_BYTES = 128 * 2**20

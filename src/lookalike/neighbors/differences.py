@@ -26,7 +26,7 @@ import numpy as np
 from lookalike.arrays import Array
 from lookalike.jit import kernel
 from lookalike.neighbors.frame import ROUNDING, Points, padded
-from lookalike.neighbors.simd import MOST_STEPS
+from lookalike.neighbors.simd import BARE, MOST_STEPS
 from lookalike.neighbors.tile import DIFFERENCES, OFFSET, SCALE, TAIL
 from lookalike.neighbors.tree import arrange
 from lookalike.workers import Workers
@@ -95,7 +95,7 @@ def _pooled(values: Array, size: int, columns: Array) -> Array:
     return sums
 
 
-@kernel(_nrt=False)
+@kernel(**BARE)
 def _pool(values: Array, columns: Array, shift: int, sums: Array) -> None:
     for i in range(len(values)):
         row, pools = values[i], sums[i]
@@ -106,7 +106,7 @@ def _pool(values: Array, columns: Array, shift: int, sums: Array) -> None:
             pools[j >> np.uint64(shift)] += (a + b) + (c + d)
 
 
-@kernel(_nrt=False, fastmath={"reassoc"})
+@kernel(**BARE, fastmath={"reassoc"})
 def _round(
     sums: Array, low: Array, inverse: float, codes: Array, errors: Array, overshoots: Array
 ) -> None:

@@ -21,14 +21,23 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import register_jitable
 
-from lookalike.neighbors.simd import F32, F64, I8, I64, MOST_STEPS, Emitter, Value, generated
+from lookalike.jit import kernel
+from lookalike.neighbors.request import COSINE, L1, L2, PARTIAL_SUMS
+from lookalike.neighbors.simd import (
+    BARE,
+    F32,
+    F64,
+    I8,
+    I64,
+    MOST_STEPS,
+    Emitter,
+    Value,
+    generated,
+    subroutine,
+)
 
-METRICS = ("l1", "l2", "cosine")
-L1, L2, COSINE = range(3)
-PARTIAL_SUMS = 16
-
+_LINE = 64  # bytes in a cache line
 _STORED = {1: I8, 4: F32, 8: F64}
 # (bytes in a row's value, bytes in a query's value)
 _LAYOUTS = ((1, 1), (1, 8), (4, 4), (4, 8), (8, 8))
@@ -65,7 +74,7 @@ def _emit_float_sums(
 
     whole = build.and_(dims, I64(-PARTIAL_SUMS))
     with cgutils.for_range_slice(build, I64(0), whole, I64(PARTIAL_SUMS)) as (column, _):
-        for line in range(0, PARTIAL_SUMS * sizes[0], 64):
+        for line in range(0, PARTIAL_SUMS * sizes[0], _LINE):
             emit.prefetch(emit.at(emit.at(upcoming, column, sizes[0]), line))
         add_terms(column, emit.load)
     with build.if_then(build.icmp_signed("<", whole, dims)):
@@ -85,8 +94,7 @@ def _emit_byte_sums(
         low = build.and_(pairs, emit.shorts([255] * count))
         return [low, build.lshr(pairs, emit.shorts([8] * count))]
 
-    def add_terms(sums: list[Value], column: Value, load: Callable[[Any, Value], Value]) -> None:
-        x, q = (load(emit.bytes, emit.at(vector, column)) for vector in (row, query))
+    def add_terms(sums: list[Value], x: Value, q: Value) -> None:
         if metric == L1:
             emit.update(sums[0], emit.add_differences, x, q)
         elif metric == L2:
@@ -97,16 +105,31 @@ def _emit_byte_sums(
                 emit.update(sums[0], emit.add_products, x_half, q_half)
                 emit.update(sums[1], emit.add_products, x_half, x_half)
 
+    def load_rest(vector: Value, column: Value) -> Value:
+        """Up to a vector of what remains. One that ends with the row is far cheaper than a mask."""
+        rest = emit.variable(emit.bytes(None))
+        with build.if_else(build.icmp_signed(">=", dims, I64(width))) as (long, short):
+            with long:
+                start = emit.smaller(column, build.sub(dims, I64(width)))
+                seen = emit.first_lanes(width, build.sub(column, start))
+                last = emit.load(emit.bytes, emit.at(vector, start))
+                build.store(build.select(seen, emit.bytes(None), last), rest)
+            with short:
+                build.store(emit.load_first(emit.bytes, vector, dims), rest)
+        return build.load(rest)
+
     run = I64(MOST_STEPS * width)  # the narrow sums are emptied before they can overflow
     with cgutils.for_range_slice(build, I64(0), dims, run) as (start, _):
         sums = [emit.variable(kind(None)) for _ in totals]
         stop = emit.smaller(build.add(start, run), dims)
-        whole = build.and_(stop, I64(-width))
-        with cgutils.for_range_slice(build, start, whole, I64(width)) as (column, _):
-            emit.prefetch(emit.at(upcoming, column))
-            add_terms(sums, column, emit.load)
-        with build.if_then(build.icmp_signed("<", whole, stop)):
-            add_terms(sums, whole, partial(emit.load_first, count=build.sub(stop, whole)))
+        whole = build.and_(stop, I64(-_LINE))
+        with cgutils.for_range_slice(build, start, whole, I64(_LINE)) as (line, _):
+            emit.prefetch(emit.at(upcoming, line))
+            for within in range(0, _LINE, width):
+                column = build.add(line, I64(within))
+                add_terms(sums, *(emit.load(emit.bytes, emit.at(v, column)) for v in (row, query)))
+        with cgutils.for_range_slice(build, whole, stop, I64(width)) as (column, _):
+            add_terms(sums, *(load_rest(v, column) for v in (row, query)))
         for total, slot in zip(totals, sums, strict=True):
             wide = build.zext(build.load(slot), ir.VectorType(I64, kind.count))
             emit.update(total, build.add, emit.fold(wide, build.add))
@@ -137,24 +160,34 @@ def _emit_sums(
     return build.load(sums)
 
 
-def _emit_call(emit: Emitter, *arguments: Value) -> Value:
-    module, name = emit.builder.module, "lookalike.pair_sums"
-    if name not in module.globals:
-        kind = ir.FunctionType(ir.ArrayType(F64, 2), [value.type for value in arguments])
-        function = ir.Function(module, kind, name)
-        function.linkage = "linkonce_odr"
-        function.attributes.add("noinline")
-        body = Emitter(ir.IRBuilder(function.append_basic_block()), emit.isa)
-        body.builder.ret(_emit_sums(body, *function.args))
-    return emit.builder.call(module.globals[name], arguments)
-
-
-# pair_sums(metric, row_size, query_size, row, query, upcoming, dims) -> (S of the metric, S xx).
+# (metric, row_size, query_size, row, query, upcoming, dims) -> (S of the metric, S xx).
 # The row `upcoming` is fetched into the cache meanwhile.
-pair_sums = generated(types.UniTuple(types.float64, 2), _emit_call)
+_SUMS = ir.FunctionType(ir.ArrayType(F64, 2), [I64] * 3 + [I8.as_pointer()] * 3 + [I64])
 
 
-@register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+def _emit_function(emit: Emitter) -> Value:
+    function = ir.Function(emit.builder.module, _SUMS, "lookalike.sums")
+    function.linkage = "internal"
+    body = Emitter(ir.IRBuilder(function.append_basic_block()), emit.isa)
+    body.builder.ret(_emit_sums(body, *function.args))
+    return emit.builder.ptrtoint(function, I64)
+
+
+def _emit_call(emit: Emitter, address: Value, *arguments: Value) -> Value:
+    return emit.builder.call(emit.builder.inttoptr(address, _SUMS.as_pointer()), arguments)
+
+
+_define_sums = generated(types.int64, _emit_function)
+call_sums = generated(types.UniTuple(types.float64, 2), _emit_call)
+
+
+@kernel(**BARE)
+def sums_address() -> int:
+    """What to give `call_sums` first. Numba would compile a direct callee anew in every caller."""
+    return _define_sums()
+
+
+@subroutine
 def distance(metric: int, total: float, row_square: float, query_square: float) -> float:
     if metric == L1:
         return total

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numba.extending import register_jitable
 
 from lookalike.arrays import Array
 from lookalike.jit import kernel
 from lookalike.neighbors.rows import frozen, kernel_dtype
+from lookalike.neighbors.simd import BARE
 
 ROUNDING = 2.0**-24
 CLIP = 1e12
@@ -38,10 +40,11 @@ class Frame:
     @classmethod
     def fit(cls, sample: Array, normalise: bool) -> tuple[Self, Array]:
         """A frame in which a typical row has coordinates near 1, and the typical rows in it."""
-        few = sample[:: max(1, len(sample) // 16)].astype(np.float64)
+        few = sample[:: max(1, len(sample) // 7)].astype(np.float64)
         if normalise:
             few /= np.maximum(np.linalg.norm(few, axis=1, keepdims=True), 1e-300)
-        median = np.sort(few, axis=0)[len(few) // 2]
+        a, b, c = few[0], few[len(few) // 2], few[-1]
+        median = np.clip(a, np.minimum(b, c), np.maximum(b, c))
         extents = np.abs(few - median).max(axis=1)
         extent = float(np.median(extents[extents > 0])) if extents.any() else 1.0
         unit = 2.0 ** -max(math.frexp(extent)[1], -400)
@@ -62,7 +65,7 @@ class Frame:
         return Points(values, squares)
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
+@register_jitable(**BARE, fastmath={"reassoc", "contract"})
 def _square(row: Array) -> float:
     total = 0.0
     for j in range(len(row)):
@@ -70,7 +73,7 @@ def _square(row: Array) -> float:
     return total
 
 
-@kernel(_nrt=False)
+@kernel(**BARE)
 def _place(
     rows: Array, centre: Array, unit: float, normalise: bool, values: Array, squares: Array
 ) -> None:

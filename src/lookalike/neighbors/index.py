@@ -9,16 +9,15 @@ import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.errors import LookalikeError, check_choice
-from lookalike.neighbors.cluster import ClusterSearcher
-from lookalike.neighbors.exact import METRICS
+from lookalike.neighbors import small
+from lookalike.neighbors.request import METRICS, NOBODY, Request
 from lookalike.neighbors.rows import as_array, as_groups, as_rows, check_values, kernel_dtype
-from lookalike.neighbors.searcher import Searcher
-from lookalike.neighbors.shard import Request
-from lookalike.neighbors.topk import NOBODY
 from lookalike.workers import Workers, check_gpu
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load Numba, so they are imported when they are first needed
+    from lookalike.neighbors.cluster import ClusterSearcher
     from lookalike.neighbors.gpu.searcher import GpuSearcher
+    from lookalike.neighbors.searcher import Searcher
 
 _LONG_SERVICE = 10_000  # the queries that `build` prepares for
 
@@ -62,19 +61,22 @@ class NeighborIndex:
             from lookalike.neighbors.gpu.searcher import GpuSearcher
 
             return GpuSearcher(self.rows)
+        from lookalike.neighbors.cluster import ClusterSearcher
+        from lookalike.neighbors.searcher import Searcher
+
         if self.workers.client is None:
             return Searcher(self.rows)
         return ClusterSearcher(self.rows, self.workers)
 
     def build(self) -> Self:
         """Prepare now for many queries that come one at a time, rather than once they have come."""
-        if isinstance(searcher := self._searcher, Searcher):
-            stand_ins = np.arange(0, len(self), max(1, len(self) // 32))
-            rows, k = np.arange(len(self)), min(10, len(self))
-            request = self._request(self.rows[stand_ins], k, rows, stand_ins, None)
-            searcher.prepare(request, _LONG_SERVICE, 1, self.workers)
-        elif self.workers.device == "cuda":
-            self.search(self.rows[:1], 1)
+        from lookalike.neighbors.searcher import Searcher
+
+        stand_ins, rows = np.arange(0, len(self), max(1, len(self) // 32)), np.arange(len(self))
+        request = self._request(self.rows[stand_ins], min(10, len(self)), rows, stand_ins, None)
+        if isinstance(self._searcher, Searcher):
+            self._searcher.prepare(request, _LONG_SERVICE, 1, self.workers)
+        self._searcher.search(request.part(slice(1)), self.workers)  # loads the kernels
         return self
 
     def search(
@@ -94,9 +96,13 @@ class NeighborIndex:
         request = self._request(Q, k, groups, query_groups, max_distance)
         if not len(request.queries):
             return np.empty((0, k)), np.empty((0, k), np.intp)
-        distances, indices = self._searcher.search(request, self.workers)
-        vacant = indices == NOBODY
-        distances[vacant], indices[vacant] = np.inf, -1
+        if self.workers.device == "cpu" and small.spares_loading(self.rows, request):
+            distances, indices = small.search(self.rows, request)
+        else:
+            distances, indices = self._searcher.search(request, self.workers)
+        if (indices[:, -1] == NOBODY).any():
+            vacant = indices == NOBODY
+            distances[vacant], indices[vacant] = np.inf, -1
         return distances, indices.astype(np.intp, copy=False)
 
     def _request(

@@ -4,19 +4,20 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba.extending import register_jitable
 
 from lookalike.arrays import Array
 from lookalike.jit import kernel
-from lookalike.neighbors.exact import COSINE, distance, pair_sums
-from lookalike.neighbors.simd import lowest_bit
+from lookalike.neighbors.exact import call_sums, distance
+from lookalike.neighbors.request import COSINE
+from lookalike.neighbors.simd import BARE, I64, generated, lowest_bit, subroutine, types
 from lookalike.neighbors.tile import PRODUCTS, sift
-from lookalike.neighbors.topk import replace_worst, select
+from lookalike.neighbors.topk import partition, replace_worst, select
 
 
 class Pairs(NamedTuple):
     """Rows, queries, and a heap of the best rows for each query."""
 
+    sums: int  # the address of the exact sums' code
     metric: int
     dims: int
     row_size: int  # bytes in one value
@@ -49,6 +50,7 @@ class Probes(NamedTuple):
     terms: Array  # (stages, queries, 3)
     stretch: float  # a distance t allows a coded distance of stretch * t + slack
     slack: Array
+    leaves: Array  # those to visit
     floors: Array  # (leaves, queries)
     remoteness: Array  # (leaves, queries)
     horizons: Array  # (rounds + 1, queries): a round visits the leaves between two of these
@@ -81,27 +83,27 @@ class Scratch(NamedTuple):
         )
 
 
-@register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+@subroutine
 def _measure_queries(pairs: Pairs) -> None:
     if pairs.metric == COSINE:
         size = pairs.query_size
         for query in range(len(pairs.queries)):
             vector = pairs.queries[query]
-            pairs.squares[query] = pair_sums(
-                COSINE, size, size, vector, vector, vector, pairs.dims
-            )[1]
+            sums = call_sums(pairs.sums, COSINE, size, size, vector, vector, vector, pairs.dims)
+            pairs.squares[query] = sums[1]
 
 
-@register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+@subroutine
 def _is_left_out(pairs: Pairs, query: int, row: int) -> bool:
     return len(pairs.groups) > 0 and pairs.groups[row] == pairs.query_groups[query]
 
 
-@register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+@subroutine
 def _offer(pairs: Pairs, query: int, row: int, upcoming: int) -> bool:
     """Compute one exact distance. Returns whether the row is among the query's best so far."""
     distances, indices = pairs.distances[query], pairs.indices[query]
-    total, square = pair_sums(
+    total, square = call_sums(
+        pairs.sums,
         pairs.metric,
         pairs.row_size,
         pairs.query_size,
@@ -117,7 +119,7 @@ def _offer(pairs: Pairs, query: int, row: int, upcoming: int) -> bool:
     return better
 
 
-@kernel(_nrt=False)
+@kernel(**BARE)
 def scan(pairs: Pairs, block: int) -> None:
     """Compute every distance, for `block` rows at a time so that they stay in the cache."""
     _measure_queries(pairs)
@@ -126,10 +128,10 @@ def scan(pairs: Pairs, block: int) -> None:
         for query in range(len(pairs.queries)):
             for row in range(start, min(start + block, count)):
                 if not _is_left_out(pairs, query, row):
-                    _offer(pairs, query, row, min(row + 1, count - 1))
+                    _offer(pairs, query, row, row + (row + 1 < count))
 
 
-@register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+@subroutine
 def _limit(pairs: Pairs, family: int, probes: Probes, query: int) -> float:
     """The greatest bound that a row can have, and yet tie with the query's k-th best."""
     worst = pairs.distances[query, 0]
@@ -139,7 +141,21 @@ def _limit(pairs: Pairs, family: int, probes: Probes, query: int) -> float:
     return reach * reach if family == PRODUCTS else reach
 
 
-@kernel(_nrt=False)
+@subroutine
+def _enlist(pairs: Pairs, scratch: Scratch, query: int, mask: int, rows: Array) -> bool:
+    """Add a panel's rows to a query's candidates. Returns whether there is room for no more."""
+    bounds, candidates = scratch.bounds[query], scratch.candidates[query]
+    tallies, waiting = scratch.tallies[query, 1], np.uint64(scratch.waiting[query])
+    while mask:
+        lane = lowest_bit(mask)
+        mask &= mask - 1
+        bounds[waiting], candidates[waiting] = tallies[lane], rows[lane]
+        waiting += np.uint64(not _is_left_out(pairs, query, np.int64(rows[lane])))
+    scratch.waiting[query] = waiting
+    return scratch.waiting[query] + len(tallies) > len(bounds)
+
+
+@subroutine
 def _refine(pairs: Pairs, family: int, probes: Probes, scratch: Scratch, query: int) -> None:
     """Settle a query's candidates: the k likeliest first, then those that they don't exclude."""
     bounds, rows = scratch.bounds[query], scratch.candidates[query]
@@ -151,22 +167,19 @@ def _refine(pairs: Pairs, family: int, probes: Probes, scratch: Scratch, query: 
         for i in range(start, stop):
             if bounds[i] <= limit:
                 scratch.work[1] += 1
-                if _offer(pairs, query, np.int64(rows[i]), rows[min(i + 1, stop - 1)]):
+                if _offer(pairs, query, np.int64(rows[i]), np.int64(rows[i + (i + 1 < stop)])):
                     limit = np.float32(_limit(pairs, family, probes, query))
-        start = stop
-        for i in range(start, count):
-            bounds[stop], rows[stop] = bounds[i], rows[i]
-            stop += bounds[i] <= limit
-        count = stop
+        start, count = stop, partition(bounds, rows, stop, count, limit, True)
+        stop = count
     scratch.limits[query] = limit
 
 
-@kernel(_nrt=False)
+@kernel(**BARE)
 def screen(pairs: Pairs, packed: Packed, probes: Probes, scratch: Scratch) -> None:
     """Visit the leaves in rounds, nearest first, and refine the rows that no stage excludes."""
     _measure_queries(pairs)
     stages, panels, _, lanes = packed.terms.shape
-    queries, capacity = len(pairs.queries), scratch.bounds.shape[1] - lanes
+    queries = len(pairs.queries)
     visitors, kept, limits = scratch.visitors, scratch.kept, scratch.limits
     for query in range(queries):
         limits[query] = _limit(pairs, packed.family, probes, query)
@@ -182,7 +195,7 @@ def screen(pairs: Pairs, packed: Packed, probes: Probes, scratch: Scratch) -> No
             if visiting == 0:
                 continue
 
-            first = leaf * packed.leaf_panels
+            first = probes.leaves[leaf] * packed.leaf_panels
             for panel in range(first, min(first + packed.leaf_panels, panels)):
                 live, count, stage = visitors, visiting, 0
                 while count > 0 and stage < stages:
@@ -208,16 +221,7 @@ def screen(pairs: Pairs, packed: Packed, probes: Probes, scratch: Scratch) -> No
 
                 for i in range(count):
                     query, mask = kept[i], scratch.masks[i]
-                    waiting = scratch.waiting[query]
-                    while mask:
-                        lane = lowest_bit(mask)
-                        mask &= mask - 1
-                        row = packed.order[panel * lanes + lane]
-                        scratch.bounds[query, waiting] = scratch.tallies[query, 1, lane]
-                        scratch.candidates[query, waiting] = row
-                        waiting += not _is_left_out(pairs, query, row)
-                    scratch.waiting[query] = waiting
-                    if waiting >= capacity:
+                    if _enlist(pairs, scratch, query, mask, packed.order[panel * lanes :]):
                         _refine(pairs, packed.family, probes, scratch, query)
 
         for query in range(queries):

@@ -13,13 +13,13 @@ import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.neighbors.differences import Pooling, similar_columns
-from lookalike.neighbors.exact import COSINE, L1
 from lookalike.neighbors.frame import Frame, padded
 from lookalike.neighbors.plan import Level, Plan
 from lookalike.neighbors.products import Projection
-from lookalike.neighbors.shard import Request, Shard, scan
+from lookalike.neighbors.request import COSINE, L1, Request
+from lookalike.neighbors.shard import Shard, scan
 from lookalike.neighbors.simd import instruction_set
-from lookalike.neighbors.tile import DIFFERENCES, PRODUCTS, panel_rows
+from lookalike.neighbors.tile import DIFFERENCES, PRODUCTS
 from lookalike.workers import Workers
 
 _SAMPLE_VALUES = 2**23
@@ -48,7 +48,7 @@ class Costs:
 
     @property
     def family(self) -> int:
-        # L2 never exceeds L1, and in the plane its 16 bits are worth more than the gap between them.
+        # L2 bounds L1 too, and in so few dimensions its 16-bit codes more than close the gap.
         return DIFFERENCES if self.request.metric == L1 and self.dims > 3 else PRODUCTS
 
     @property
@@ -71,7 +71,7 @@ class Costs:
     def screening(self, code_bytes: float) -> float:
         isa = instruction_set()
         idle = padded(self.batch, isa.height) / self.batch
-        return max((0.6 * code_bytes + 12) * idle / isa.width, code_bytes / (4 * self.batch))
+        return max((0.7 * code_bytes + 40) * idle / isa.width, code_bytes / (4 * self.batch))
 
     def plain(self) -> Estimate:
         code_bytes = self.dims * (2 if self.family == PRODUCTS else 1)
@@ -82,8 +82,8 @@ class Costs:
         encoding = self.dims + sum(level.encoding for level in chain)
         cost, entering = encoding * (1 / self.queries + 1 / len(self.rows)), 1.0
         for level in chain:
-            cost += entering * level.screening
-            entering = 1 - (1 - level.survival) ** (panel_rows(self.family) / 2)
+            cost += entering * level.screening * (1.5 - entering / 2)  # a rare panel is cold
+            entering = level.survival**0.7  # a panel enters with any one of its rows
         return cost + chain[-1].survival * (60 + self.exact + self.rows[0].nbytes / 8)
 
 
@@ -97,7 +97,7 @@ def choose_plan(costs: Costs, workers: Workers) -> tuple[Plan | None, float]:
             return _best_chain(costs, *choice, workers)
     if costs.scan <= plain:
         return None, costs.scan
-    frame, sample = _frame(costs, 64)
+    frame, sample = _frame(costs, 64 if costs.family == DIFFERENCES else 16)
     return _plan(costs, frame, [_plain_level(costs, sample)], plain), plain
 
 
@@ -129,7 +129,7 @@ def _principal_axes(costs: Costs, budget: float, workers: Workers) -> Reduction 
     sample_rows = min(rows, 16 * count, _SAMPLE_VALUES // dims)
     encoding = dims * count / 13
     fitting = 3e6 + encoding * (5 * sample_rows + 40 * count) + 30 * count**3
-    if not count or 2 * (fitting + encoding * (rows + costs.queries)) > budget:
+    if not count or 7 * fitting + 2 * encoding * (rows + costs.queries) > budget:
         return None
     frame, sample = _frame(costs, sample_rows)
     return frame, sample, [(Projection.principal(sample, costs.dims, count, workers), encoding)]
@@ -139,21 +139,24 @@ def _best_chain(
     costs: Costs, frame: Frame, sample: Array, reduced: list[tuple[Level, float]], workers: Workers
 ) -> tuple[Plan | None, float]:
     pilot = _pilot(costs, frame, workers)
-    estimates = [*workers.map(lambda item: pilot(*item), reduced), costs.plain()]
-    places = range(len(estimates))
-    chains = [chain for length in range(1, 5) for chain in combinations(places, length)]
+    offers = [*reduced, (_plain_level(costs, sample), costs.plain().encoding)]
+    estimates = list(workers.map(lambda offer: pilot(*offer), offers))
+    # L1 between bytes is itself the plain level's sum, and needs no second copy of the rows.
+    repeats_exact = costs.family == DIFFERENCES and costs.request.dtype is np.uint8
+    places = range(len(reduced) if repeats_exact else len(offers))
+    chains = [(len(reduced),), *(c for length in range(1, 5) for c in combinations(places, length))]
     cost, chain = min((costs.total([estimates[i] for i in chain]), chain) for chain in chains)
     if costs.scan <= cost:
         return None, costs.scan
-    levels = [reduced[i][0] if i < len(reduced) else _plain_level(costs, sample) for i in chain]
-    return _plan(costs, frame, levels, cost), cost
+    return _plan(costs, frame, [offers[i][0] for i in chain], cost), cost
 
 
 def _pilot(costs: Costs, frame: Frame, workers: Workers) -> Callable[[Level, float], Estimate]:
     """A function that tries a level on a small search whose answer is known."""
     chosen = _sample(len(costs.rows), min(_PILOT_ROWS, _SAMPLE_VALUES // costs.dims), seed=1)
     rows, wanted = costs.rows[chosen], costs.request.k * len(chosen) / len(costs.rows)
-    request = costs.request.part(_sample(len(costs.request.queries), _PILOT_QUERIES, seed=2))
+    tried = min(_PILOT_QUERIES, 8 + costs.queries // 128)
+    request = costs.request.part(_sample(len(costs.request.queries), tried, seed=2))
     request = request.among(chosen)._replace(k=math.ceil(wanted))
     request = request._replace(ceilings=scan(rows, request).distances[:, -1])
     pairs = len(rows) * len(request.queries)

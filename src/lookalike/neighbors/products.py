@@ -11,8 +11,8 @@ tight early; with no axes, y is the point itself. Rounding enters in three ways.
 
 1. The coded point is within e |x| of the true one, where e is the level's `error`. As
    |r| <= |q| + |q - r|, coded points are at most (1 + e) |q - r| + 2 e |q| apart: the query's limit.
-2. The part of t that no axis covers comes from |x|^2 - |y|^2, known to within D = 2.1 e' |x|^2 for
-   the projection's error e'. With t its upper end, (true t_q - true t_r)^2 is at least
+2. The part of t^2 that no axis covers is |x|^2 - |y|^2, known to within D = 2.1 e' |x|^2 for the
+   projection's error e'. With t at its upper end, (true t_q - true t_r)^2 is at least
    (t_q - t_r)^2 - 2 D_q - 2 D_r, so each row's offset gives up 2 D.
 3. The tile's float32 sums err by less than (2 stages + 32) 2^-24 (|q|^2 + |r|^2), which the offsets
    give up too.
@@ -28,6 +28,7 @@ import numpy as np
 from lookalike.arrays import Array, spans
 from lookalike.jit import kernel
 from lookalike.neighbors.frame import ROUNDING, Points, padded
+from lookalike.neighbors.simd import BARE
 from lookalike.neighbors.tile import OFFSET, PRODUCTS, SCALE, TAIL
 from lookalike.workers import Workers
 
@@ -118,7 +119,7 @@ def _orthonormal(columns: Array) -> Array:
     return columns @ np.linalg.inv(np.linalg.cholesky(gram)).T
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
+@kernel(**BARE, fastmath={"reassoc", "contract"})
 def _encode(
     values: Array,
     squares: Array,

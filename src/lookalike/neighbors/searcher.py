@@ -9,8 +9,8 @@ import numpy as np
 from lookalike.arrays import Array, spans
 from lookalike.neighbors.plan import Plan
 from lookalike.neighbors.planner import Costs, choose_plan
-from lookalike.neighbors.shard import Request, Shard, candidate_capacity, scan
-from lookalike.neighbors.topk import Neighbors
+from lookalike.neighbors.request import Neighbors, Request
+from lookalike.neighbors.shard import Shard, candidate_capacity, scan
 from lookalike.neighbors.tree import arrange
 from lookalike.workers import Workers, single_threaded_blas
 
@@ -22,7 +22,7 @@ KEPT_BYTES = 2**30  # past this, codes are made one shard at a time, and dropped
 BATCH_BYTES = 32 * 2**20  # of queries' codes
 _TASK_BYTES = 8 * 2**20
 _SHORTEST_TASK, _LONGEST_TASK = 1e6, 6e8  # cycles
-_GROUP = 256  # queries that share one pass over the codes
+_GROUP = 512  # queries that share one pass over the codes
 
 
 class Prepared(NamedTuple):
@@ -78,8 +78,7 @@ class Searcher:
             for j, batch in enumerate(batches):
                 overall = _as_part(workers, i * len(batches) + j, len(parts) * len(batches))
                 asked = request.among(part).part(batch)
-                for queries, found in _screen(shard, asked, cost, overall):
-                    best.part(batch).absorb(queries, found, part.start)
+                _screen(shard, asked, cost, best.part(batch), part.start, overall)
         return best
 
     def _shard_spans(self, plan: Plan) -> list[slice]:
@@ -111,15 +110,15 @@ class Searcher:
 
 
 def _screen(
-    shard: Shard, request: Request, cost: float, workers: Workers
-) -> Iterator[tuple[slice | Array, Neighbors]]:
+    shard: Shard, request: Request, cost: float, best: Neighbors, first_row: int, workers: Workers
+) -> None:
     """Search a shard for a batch of queries, in groups of similar ones."""
     plan, count = shard.plan, len(request.queries)
     coded = plan.encode(request.queries, workers)
     query_bytes = 8 * candidate_capacity(request.k) + 16 * request.k
     if plan.arranged or request.queries.dtype != request.dtype:  # a task then copies its queries
         query_bytes += shard.rows.shape[1] * np.dtype(request.dtype).itemsize
-    most = min(_GROUP, max(8, _TASK_BYTES // query_bytes))
+    most = max(8, min(_GROUP * (4 if len(shard.rows) < 256 else 1), _TASK_BYTES // query_bytes))
     tasks = max(_task_count(cost * count * len(shard.rows), workers), -(-count // most))
     tasks = -(-tasks // workers.threads) * workers.threads if tasks > 1 else 1
     groups: list[Any] = even_spans(count, min(tasks, -(-count // 4)))
@@ -127,10 +126,11 @@ def _screen(
         order = arrange(plan.sketch(coded)[0], 16, workers)
         groups = [order[group] for group in groups]
 
-    def task(group: slice | Array) -> Neighbors:
-        return shard.search(request.part(group), coded.part(group))[0]
+    def task(group: slice | Array) -> None:
+        found, _ = shard.search(request.part(group), coded.part(group))
+        best.absorb(group, found, first_row)
 
-    return zip(groups, workers.map(task, groups, SEARCHING), strict=True)
+    workers.run(task, groups, SEARCHING)
 
 
 def even_spans(count: int, parts: int) -> list[slice]:

@@ -1,74 +1,56 @@
 """A run of rows with their codes packed for the tile, and the two ways to search rows."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.jit import kernel
 from lookalike.neighbors import kernels
+from lookalike.neighbors.exact import sums_address
 from lookalike.neighbors.plan import Codes, Plan
+from lookalike.neighbors.request import Neighbors, Request
 from lookalike.neighbors.rows import frozen
+from lookalike.neighbors.simd import BARE
 from lookalike.neighbors.tile import WORD_BYTES, panel_rows
-from lookalike.neighbors.topk import Neighbors, sort_heaps
+from lookalike.neighbors.topk import sorted_heaps
 from lookalike.neighbors.tree import Leaves, arrange
 from lookalike.workers import Workers
 
+_FEW_DIMS = 4
 _SCAN_BYTES = 2**14  # rows that stay in the first-level cache while the queries pass
 
 
-class Request(NamedTuple):
-    """Queries, and what a row must satisfy to count for them."""
-
-    metric: int
-    k: int
-    queries: Array  # (q, ...) of any real dtype
-    dtype: type  # what the kernels read them as
-    ceilings: Array  # (q,): the greatest distance that counts
-    groups: Array  # of the rows; both are empty where no row is left out
-    query_groups: Array
-
-    def part(self, queries: slice | Array) -> "Request":
-        return self._replace(
-            queries=self.queries[queries],
-            ceilings=self.ceilings[queries],
-            query_groups=self.query_groups[queries] if len(self.groups) else self.query_groups,
-        )
-
-    def among(self, rows: slice | Array) -> "Request":
-        return self._replace(groups=self.groups[rows]) if len(self.groups) else self
-
-    def vectors(self) -> Array:
-        return frozen(np.asarray(self.queries, self.dtype).reshape(len(self.queries), -1))
-
-    def against(self, rows: Array) -> kernels.Pairs:
-        queries = self.vectors()
-        return kernels.Pairs(
-            self.metric,
-            rows.shape[1],
-            rows.itemsize,
-            queries.itemsize,
-            frozen(rows).view(np.uint8),
-            queries.view(np.uint8),
-            frozen(self.groups),
-            frozen(self.query_groups),
-            np.empty(len(queries)),
-            *Neighbors.vacant(self.ceilings, self.k),
-        )
+def _pairs(rows: Array, request: Request) -> kernels.Pairs:
+    queries = request.vectors()
+    return kernels.Pairs(
+        sums_address(),
+        request.metric,
+        rows.shape[1],
+        rows.itemsize,
+        queries.itemsize,
+        frozen(rows).view(np.uint8),
+        queries.view(np.uint8),
+        frozen(request.groups),
+        frozen(request.query_groups),
+        np.empty(len(queries)),
+        *Neighbors.vacant(request.ceilings, request.k),
+    )
 
 
 def scan(rows: Array, request: Request) -> Neighbors:
-    pairs = request.against(rows)
+    pairs = _pairs(rows, request)
     kernels.scan(pairs, max(1, _SCAN_BYTES // rows[0].nbytes))
-    sort_heaps(pairs.distances, pairs.indices)
-    return Neighbors(pairs.distances, pairs.indices)
+    return sorted_heaps(pairs.distances, pairs.indices)
 
 
 def candidate_capacity(k: int) -> int:
     """How many of a query's candidates wait, so that the likeliest can be tried first."""
-    return 128 + 4 * k
+    return 64 + 4 * k
 
 
 @dataclass(frozen=True)
@@ -89,8 +71,11 @@ class Shard:
         if plan.arranged:
             coded = plan.encode(rows, workers, step)
             sketch, offsets = plan.sketch(coded)
-            order = arrange(sketch, lanes, workers)
-            leaf_panels = max(1, 2 ** round(math.log2(len(rows)) / 2) // lanes)
+            size = 2 ** round(math.log2(len(rows)) / 2)
+            leaf_panels = max(
+                1, (min(size, 128) if sketch.shape[1] <= _FEW_DIMS else size) // lanes
+            )
+            order = arrange(sketch, lanes * max(1, leaf_panels // 16), workers)
             leaves = Leaves.around(sketch[order], offsets[order], leaf_panels * lanes)
 
         def pack(span: slice) -> None:
@@ -113,37 +98,50 @@ class Shard:
     def search(self, request: Request, coded: Codes) -> tuple[Neighbors, Array]:
         """The best rows for a group of queries, and the work that it took (see `Scratch`)."""
         edges, count = self.plan.edges, len(coded.codes)
-        stages = [coded.codes[:, edges[i] : edges[i + 1]].ravel() for i in range(len(edges) - 1)]
-        probes = kernels.Probes(
-            np.concatenate(stages),
-            np.ascontiguousarray(coded.terms.transpose(1, 0, 2)),
-            *self.plan.allowance(coded),
-            *self._itinerary(coded, request.k),
-        )
+        codes = np.empty(coded.codes.size, np.uint8)
+        for start, stop in pairwise(edges.tolist()):
+            codes[start * count : stop * count].reshape(count, -1)[:] = coded.codes[:, start:stop]
+        terms = np.ascontiguousarray(coded.terms.transpose(1, 0, 2))
+        stretch, slack = self.plan.allowance(coded)
         lanes = self.packed.terms.shape[-1]
         scratch = kernels.Scratch.create(count, lanes, candidate_capacity(request.k))
-        pairs = request.against(self.rows)
-        kernels.screen(pairs, self.packed, probes, scratch)
-        sort_heaps(pairs.distances, pairs.indices)
-        return Neighbors(pairs.distances, pairs.indices), scratch.work
+        pairs = _pairs(self.rows, request)
+        for tour in self._tours(coded, request.k, scratch.limits):
+            probes = kernels.Probes(codes, terms, stretch, slack, *tour)
+            kernels.screen(pairs, self.packed, probes, scratch)
+        return sorted_heaps(pairs.distances, pairs.indices), scratch.work
 
-    def _itinerary(self, coded: Codes, k: int) -> tuple[Array, Array, Array]:
-        """Each query visits its nearest leaves first, which soon gives it a tight limit."""
-        rounds = []
-        if self.leaves is None:
-            floors = remoteness = np.zeros((1, len(coded.codes)), np.float32)
-        else:
-            floors, remoteness = self.leaves.measure(*self.plan.sketch(coded), self.plan.family)
-            ranked = np.sort(remoteness.T.copy(), axis=1)
-            visited = max(2, 4 * k * len(floors) // len(self.rows))
-            while 2 * visited <= len(floors) and len(rounds) < 3:
-                rounds.append(ranked[:, visited - 1])
-                visited *= 4
+    def _tours(self, coded: Codes, k: int, limits: Array) -> Iterator[tuple[Array, ...]]:
+        """The leaves to visit, as `Probes` has them. The `limits` fall as each tour is made."""
         everywhere = np.full(len(coded.codes), np.inf, np.float32)
-        return floors, remoteness, np.array([-everywhere, *rounds, everywhere])
+        if (leaves := self.leaves) is None:
+            zeros = np.zeros((1, len(everywhere)), np.float32)
+            yield np.zeros(1, np.intp), zeros, zeros, np.array([-everywhere, everywhere])
+            return
+        sketch = (*self.plan.sketch(coded), self.plan.family)
+        count = len(leaves.offsets)
+
+        def tour(chosen: Array, visits: Sequence[int]) -> tuple[Array, ...]:
+            floors, remoteness = leaves.part(chosen).measure(*sketch)
+            ranks = [visit - 1 for visit in visits if 2 * visit <= len(chosen)]
+            horizons = np.sort(remoteness.T.copy(), axis=1).T[ranks] if ranks else []
+            return chosen, floors, remoteness, np.array([-everywhere, *horizons, everywhere])
+
+        # Each query visits its nearest leaves first, which soon gives it a tight limit.
+        first = max(2, 4 * k * count // len(self.rows))
+        if sketch[0].shape[1] > _FEW_DIMS or len(everywhere) < 16:
+            yield tour(np.arange(count), [first, 4 * first, 16 * first])
+            return
+        # In few dimensions most leaves are far from the whole group, and no query need ask.
+        floors = leaves.floors_for_all(*sketch)
+        nearby = floors <= max(
+            0, np.partition(floors, min(first, count - 1))[min(first, count - 1)]
+        )
+        yield tour(np.flatnonzero(nearby), [first // 2, 4 * first])
+        yield tour(np.flatnonzero(~nearby & (floors <= limits.max())), [])
 
 
-@kernel(_nrt=False)
+@kernel(**BARE)
 def _pack(
     words: Array,
     terms: Array,

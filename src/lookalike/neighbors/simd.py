@@ -4,7 +4,8 @@
 path. Everything else is plain LLVM vector IR, written once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from lookalike.jit import cpu_has
 
@@ -20,6 +21,11 @@ Value: TypeAlias = Any  # an llvmlite.ir.Value
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
+
+# Without Numba's reference counts, which threads would contend for, a kernel can't allocate. Each
+# wrapper that is left out shortens the first run's compilation.
+BARE = {"_nrt": False, "no_cfunc_wrapper": True}
+subroutine = register_jitable(**BARE, error_model="numpy", forceinline=True)
 
 # The portable step sums differences in 16 bits, and 128 * (255 + 255) < 2**16.
 MOST_STEPS = 128
@@ -35,7 +41,7 @@ class InstructionSet:
 
 # Where the CPU has VNNI, LLVM fuses pmaddwd and the addition after it into vpdpwssd.
 AVX512 = InstructionSet(64, 6, "llvm.x86.avx512.psad.bw.512", "llvm.x86.avx512.pmaddw.d.512")
-AVX2 = InstructionSet(32, 4, "llvm.x86.avx2.psad.bw", "llvm.x86.avx2.pmadd.wd")
+AVX2 = InstructionSet(32, 6, "llvm.x86.avx2.psad.bw", "llvm.x86.avx2.pmadd.wd")
 PORTABLE = InstructionSet(16, 4)
 
 
@@ -114,11 +120,16 @@ class Emitter:
 
     def load_first(self, kind: Any, address: Value, count: Value) -> Value:
         """A vector's first `count` lanes, then zeros. Memory past those lanes isn't touched."""
-        lanes = ir.VectorType(I8, kind.count)(list(range(kind.count)))
-        limit = self.spread(self.builder.trunc(count, I8), kind.count)
-        wanted = self.builder.icmp_signed("<", lanes, limit)
         name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
-        return self.call(name, kind, address, I32(1), wanted, kind(None))
+        return self.call(
+            name, kind, address, I32(1), self.first_lanes(kind.count, count), kind(None)
+        )
+
+    def first_lanes(self, lanes: int, count: Value) -> Value:
+        places = ir.VectorType(I8, lanes)(list(range(lanes)))
+        return self.builder.icmp_signed(
+            "<", places, self.spread(self.builder.trunc(count, I8), lanes)
+        )
 
     def store(self, value: Value, address: Value) -> None:
         self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
@@ -134,6 +145,14 @@ class Emitter:
     def update(self, slot: Value, step: Callable[..., Value], *arguments: Value) -> None:
         self.builder.store(step(self.builder.load(slot), *arguments), slot)
 
+    @contextmanager
+    def each_bit(self, mask: Value) -> Iterator[Value]:
+        """Loop over the positions of the set bits, from the lowest."""
+        build, rest = self.builder, self.variable(mask)
+        with cgutils.for_range(build, build.ctpop(mask)):
+            yield build.cttz(build.load(rest), cgutils.true_bit)
+            self.update(rest, build.and_, build.sub(build.load(rest), I64(1)))
+
     def smaller(self, a: Value, b: Value) -> Value:
         return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
 
@@ -146,7 +165,7 @@ class Emitter:
 def generated(returns: Any, generate: Callable[..., Value]) -> Any:
     """A function for kernels to call, whose code is `generate(emitter, *arguments)`.
 
-    Arrays reach it as their addresses, and everything else as 64-bit integers.
+    Arrays reach it as their addresses, float32 as it is, and the rest as 64-bit integers.
     """
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
@@ -154,7 +173,7 @@ def generated(returns: Any, generate: Callable[..., Value]) -> Any:
         plain = [
             builder.bitcast(context.make_array(kind)(context, builder, value).data, I8.as_pointer())
             if isinstance(kind, types.Array)
-            else context.cast(builder, value, kind, types.int64)
+            else context.cast(builder, value, kind, kind if kind == types.float32 else types.int64)
             for kind, value in zip(signature.args[0], values, strict=True)
         ]
         return generate(Emitter(builder, instruction_set()), *plain)
@@ -165,4 +184,4 @@ def generated(returns: Any, generate: Callable[..., Value]) -> Any:
     return intrinsic(declare)
 
 
-lowest_bit = generated(types.int64, lambda emit, mask: emit.builder.cttz(mask, cgutils.true_bit))
+lowest_bit = generated(types.uint64, lambda emit, mask: emit.builder.cttz(mask, cgutils.true_bit))

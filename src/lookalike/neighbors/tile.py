@@ -48,18 +48,30 @@ class Stage(NamedTuple):
 
 def emit_stage(emit: Emitter, family: int, stage: Stage) -> Value:
     build, height = emit.builder, emit.isa.height
-    kept = emit.variable(I64(0))
-    last = build.sub(stage.count, I64(1))
-    with cgutils.for_range_slice(build, I64(0), stage.count, I64(height)) as (first, _):
-        places = [build.add(first, I64(i)) for i in range(height)]
-        queries = [emit.load(I64, emit.at(stage.live, emit.smaller(p, last), 8)) for p in places]
-        sums = _emit_sums(emit, family, stage, queries)
-        for place, query, query_sums in zip(places, queries, sums, strict=True):
-            with build.if_then(build.icmp_signed("<=", place, last), likely=True):
-                mask = _emit_test(emit, family, stage, query, query_sums)
-                emit.store(query, emit.at(stage.kept, build.load(kept), 8))
-                emit.store(mask, emit.at(stage.masks, build.load(kept), 8))
-                emit.update(kept, build.add, build.zext(build.icmp_signed("!=", mask, I64(0)), I64))
+    kept, run = emit.variable(I64(0)), I64(64 // height * height)
+    with cgutils.for_range_slice(build, I64(0), stage.count, run) as (start, _):
+        # Survivors are noted in a register and moved afterwards, because a store whose address
+        # waits for a comparison can hold up every load behind it.
+        survivors = emit.variable(I64(0))
+        stop = emit.smaller(build.add(start, run), stage.count)
+        with cgutils.for_range_slice(build, start, stop, I64(height)) as (first, _):
+            places = [build.add(first, I64(i)) for i in range(height)]
+            last = build.sub(stop, I64(1))
+            queries = [
+                emit.load(I64, emit.at(stage.live, emit.smaller(p, last), 8)) for p in places
+            ]
+            sums = _emit_sums(emit, family, stage, queries)
+            for place, query, query_sums in zip(places, queries, sums, strict=True):
+                with build.if_then(build.icmp_signed("<", place, stop), likely=True):
+                    mask = _emit_test(emit, family, stage, query, query_sums)
+                    emit.store(mask, emit.at(stage.masks, place, 8))
+                    survives = build.zext(build.icmp_signed("!=", mask, I64(0)), I64)
+                    emit.update(survivors, build.or_, build.shl(survives, build.sub(place, start)))
+        with emit.each_bit(build.load(survivors)) as bit:
+            for source, target in ((stage.live, stage.kept), (stage.masks, stage.masks)):
+                moved = emit.load(I64, emit.at(source, build.add(start, bit), 8))
+                emit.store(moved, emit.at(target, build.load(kept), 8))
+            emit.update(kept, build.add, I64(1))
     return build.load(kept)
 
 

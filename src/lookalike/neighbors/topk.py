@@ -1,61 +1,47 @@
-"""Keeping the k best: a heap for each query, selection by key, and merging two answers."""
-
-from typing import NamedTuple, Self
+"""Keeping the k best: a heap for each query, and selection by key."""
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from lookalike.arrays import Array
 from lookalike.jit import kernel
+from lookalike.neighbors.request import Neighbors
+from lookalike.neighbors.simd import BARE, F32, I32, I64, Emitter, Value, generated, subroutine
 
-NOBODY = np.iinfo(np.int64).max  # loses every tie with a real row
-
-
-class Neighbors(NamedTuple):
-    """(queries, k) arrays. A place that no row has taken holds its query's ceiling and NOBODY."""
-
-    distances: Array
-    indices: Array
-
-    @classmethod
-    def vacant(cls, ceilings: Array, k: int) -> Self:
-        return cls(np.repeat(ceilings[:, None], k, axis=1), np.full((len(ceilings), k), NOBODY))
-
-    def part(self, queries: slice | Array) -> "Neighbors":
-        return Neighbors(self.distances[queries], self.indices[queries])
-
-    def absorb(self, queries: slice | Array, found: "Neighbors", first_row: int) -> None:
-        """Merge in what was found among rows that start at `first_row`, after all earlier ones."""
-        own, k = self.part(queries), self.indices.shape[1]
-        distances = found.distances
-        indices = np.where(found.indices == NOBODY, NOBODY, found.indices + first_row)
-        if (own.indices[:, 0] != NOBODY).any():
-            distances = np.hstack([own.distances, distances])
-            indices = np.hstack([own.indices, indices])
-            keys = np.where(indices == NOBODY, np.inf, distances)
-            best = np.argsort(keys, axis=1, kind="stable")[:, :k]
-            distances = np.take_along_axis(distances, best, axis=1)
-            indices = np.take_along_axis(indices, best, axis=1)
-        self.distances[queries], self.indices[queries] = distances, indices
+LONGEST_CHAIN = 32
 
 
-@kernel(_nrt=False)
+@subroutine
 def replace_worst(distances: Array, indices: Array, size: int, distance: float, index: int) -> None:
-    """Put a row in the place of the root of a max-heap that is ordered by (distance, index)."""
-    parent, child = 0, 1
-    while child < size:
-        other = min(child + 1, size - 1)
-        child += (distances[other] > distances[child]) | (
-            (distances[other] == distances[child]) & (indices[other] > indices[child])
-        )
-        if distances[child] < distance or (distances[child] == distance and indices[child] < index):
+    """Put a row in the place of the root of a max-heap that is ordered by (distance, index).
+
+    A small heap is a chain, with one child to a node: that is quicker, and already sorted.
+    """
+    parent, child = np.uint64(0), np.uint64(1)
+    one, branching = np.uint64(1), len(distances) > LONGEST_CHAIN
+    while child < np.uint64(size):
+        if branching and child + one < np.uint64(size):
+            left, right = distances[child], distances[child + one]
+            later = indices[child + one] > indices[child]
+            child += np.uint64((right > left) | ((right == left) & later))
+        if distances[child] <= distance and (distances[child] < distance or indices[child] < index):
             break
         distances[parent], indices[parent] = distances[child], indices[child]
-        parent, child = child, 2 * child + 1
+        parent, child = child, (child + child if branching else child) + one
     distances[parent], indices[parent] = distance, index
 
 
-@kernel(_nrt=False)
-def sort_heaps(distances: Array, indices: Array) -> None:
+def sorted_heaps(distances: Array, indices: Array) -> Neighbors:
+    if distances.shape[1] <= LONGEST_CHAIN:
+        return Neighbors(distances[:, ::-1], indices[:, ::-1])
+    _heapsort(distances, indices)
+    return Neighbors(distances, indices)
+
+
+@kernel(**BARE)
+def _heapsort(distances: Array, indices: Array) -> None:
     for query in range(len(distances)):
         keys, rows = distances[query], indices[query]
         for size in range(len(keys) - 1, 0, -1):
@@ -64,26 +50,41 @@ def sort_heaps(distances: Array, indices: Array) -> None:
             replace_worst(keys, rows, size, distance, index)
 
 
-@kernel(_nrt=False)
+def _emit_partition(
+    emit: Emitter, keys: Value, items: Value, start: Value, stop: Value, pivot: Value, ties: Value
+) -> Value:
+    build, floats = emit.builder, ir.VectorType(F32, 32)
+    low, pivots = emit.variable(start), emit.spread(pivot, floats.count)
+    with cgutils.for_range_slice(build, start, stop, I64(floats.count)) as (first, _):
+        count = emit.smaller(build.sub(stop, first), I64(floats.count))
+        run = emit.load_first(floats, emit.at(keys, first, 4), count)
+        below, within = (build.fcmp_ordered(order, run, pivots) for order in ("<", "<="))
+        chosen = build.select(build.icmp_signed("!=", ties, I64(0)), within, below)
+        chosen = build.and_(chosen, emit.first_lanes(floats.count, count))
+        with emit.each_bit(build.zext(build.bitcast(chosen, I32), I64)) as bit:
+            for array in (keys, items):
+                a, b = emit.at(array, build.load(low), 4), emit.at(array, build.add(first, bit), 4)
+                for value, address in [(emit.load(I32, a), b), (emit.load(I32, b), a)]:
+                    emit.store(value, address)
+            emit.update(low, build.add, I64(1))
+    return build.load(low)
+
+
+# partition(float32 keys, int32 items, start, stop, pivot, ties) moves the keys that are below the
+# pivot (or equal to it, with `ties`) to the front, and returns where the others begin.
+partition = generated(types.int64, _emit_partition)
+
+
+@subroutine
 def select(keys: Array, items: Array, start: int, stop: int, cut: int) -> None:
     """Reorder keys[start:stop], and their items, so that none before `cut` exceeds one after it."""
+    pivot, least = np.float32(0), False
     while start < cut < stop:
-        a, b, c = keys[start], keys[(start + stop) // 2], keys[stop - 1]
-        pivot = max(min(a, b), min(max(a, b), c))
-        ties = False
-        while True:
-            low = start
-            for i in range(start, stop):  # without a branch, which would be mispredicted
-                key, item = keys[i], items[i]
-                keys[i], items[i] = keys[low], items[low]
-                keys[low], items[low] = key, item
-                low += (key < pivot) | (ties & (key == pivot))
-            if low > start or ties:
-                break
-            ties = True  # the pivot is the least key: set aside all that equal it
-        if ties and cut <= low:
-            return
-        if cut < low:
-            stop = low
-        else:
-            start = low
+        if not least:
+            a, b, c = keys[start], keys[(start + stop) >> 1], keys[stop - 1]
+            pivot = a if (b < a) != (c < a) else b if (a < b) != (c < b) else c
+        split = partition(keys, items, start, stop, pivot, least)
+        if cut < split and not least:
+            stop = split
+        else:  # where the pivot is the least key, a second pass sets aside all that equal it
+            start, least = split, split == start and not least

@@ -6,6 +6,7 @@ import numpy as np
 
 from lookalike.arrays import Array, spans
 from lookalike.jit import kernel
+from lookalike.neighbors.simd import BARE
 from lookalike.neighbors.tile import PRODUCTS
 from lookalike.neighbors.topk import select
 from lookalike.workers import Workers
@@ -30,7 +31,7 @@ def arrange(points: Array, smallest: int, workers: Workers, care: int = 1) -> Ar
     return order
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
+@kernel(**BARE, fastmath={"reassoc", "contract"})
 def _halve(
     points: Array, order: Array, keys: Array, size: int, until: int, care: int, scratch: Array
 ) -> None:
@@ -85,8 +86,17 @@ class Leaves(NamedTuple):
             np.minimum(np.minimum.reduceat(offsets, starts), 0),
         )
 
+    def part(self, leaves: Array) -> "Leaves":
+        return Leaves(*(array[leaves] for array in self))
+
+    def floors_for_all(self, points: Array, offsets: Array, family: int) -> Array:
+        """(leaves,): what `measure` could give at the least for any point in the points' box."""
+        gaps = np.maximum(self.low - points.max(axis=0), points.min(axis=0) - self.high)
+        gaps = np.maximum(gaps, 0) ** (2 if family == PRODUCTS else 1)
+        return np.einsum("ij->i", gaps) + self.offsets + min(offsets.min(), 0)
+
     def measure(self, points: Array, offsets: Array, family: int) -> tuple[Array, Array]:
-        """(leaves, points) arrays: a floor under the bound of any row, and how far the centre is."""
+        """(leaves, points) arrays: a floor under any row's bound, and how far the centre is."""
         floors = self.offsets[:, None] + np.minimum(offsets, 0)
         remoteness = np.zeros_like(floors)
         columns = np.ascontiguousarray(points.T)
@@ -94,7 +104,7 @@ class Leaves(NamedTuple):
         return floors, remoteness
 
 
-@kernel(_nrt=False)
+@kernel(**BARE)
 def _measure(
     low: Array,
     high: Array,

@@ -24,9 +24,9 @@ import numpy as np
 import torch
 
 from lookalike.arrays import Array, spans
-from lookalike.neighbors.exact import COSINE, L1, L2
 from lookalike.neighbors.frame import CLIP, Frame, padded
 from lookalike.neighbors.gpu import kernels
+from lookalike.neighbors.request import COSINE, L1, L2
 
 WORD = kernels.WORD.value
 

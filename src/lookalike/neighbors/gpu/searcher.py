@@ -10,12 +10,10 @@ import torch
 
 from lookalike.arrays import Array
 from lookalike.cuda import explaining_full_memory, free_bytes, upload
-from lookalike.neighbors.exact import PARTIAL_SUMS
 from lookalike.neighbors.gpu import kernels
 from lookalike.neighbors.gpu.screens import WORD, Codes, Screen, choose_screen
+from lookalike.neighbors.request import NOBODY, PARTIAL_SUMS, Neighbors, Request
 from lookalike.neighbors.searcher import SEARCHING, even_spans
-from lookalike.neighbors.shard import Request
-from lookalike.neighbors.topk import NOBODY, Neighbors
 from lookalike.workers import Workers
 
 GROWTH = 6

@@ -1,0 +1,95 @@
+"""NeighborIndex against FAISS flat and scikit-learn's default, from 2 to 150,528 dimensions.
+
+    python -m benchmarks.search_shapes [l2|l1]
+
+The data is Gaussian float32, which no projection or pooling can compress. All times include building
+the index. A slow peer is timed on some of the queries, and its search time is scaled up.
+"""
+
+import sys
+
+import faiss
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from benchmarks.harness import table, timed
+from lookalike.neighbors import NeighborIndex
+
+K = 10
+SHAPES = [  # (rows, dimensions, numbers of queries)
+    (100, 2, (1, 100, 100_000)),
+    (10_000, 2, (1, 100, 10_000)),
+    (1_000_000, 2, (1, 100, 100_000)),
+    (100_000, 3, (30, 100_000)),
+    (1000, 8, (1, 1000, 30_000)),
+    (1_000_000, 8, (1, 30, 3000)),
+    (100_000, 16, (1, 30, 3000)),
+    (100, 64, (1, 100, 30_000)),
+    (2000, 64, (1, 30, 2000)),
+    (1_000_000, 64, (1, 30, 300)),
+    (100, 512, (1, 100, 10_000)),
+    (20_000, 512, (1, 10, 30, 100, 2000)),
+    (100, 4096, (1, 100, 3000)),
+    (5000, 4096, (1, 10, 30, 500)),
+    (100, 150_528, (1, 10, 100)),
+    (500, 150_528, (1, 30, 200)),
+]
+
+
+def peer_seconds(build, search, Q, limit):
+    """The time to build and search, or infinity if a part of that takes longer than `limit`."""
+    building, index = timed(build)
+    if building > limit:
+        return np.inf
+    few = Q[: max(256, len(Q) // 10)]
+    searching = timed(lambda: search(index, few))[0] * len(Q) / len(few)
+    if building + searching < 0.1:
+        return timed(lambda: search(build(), Q), repeats=3)[0]
+    return building + searching
+
+
+def compare(X, Q, metric):
+    def flat():
+        index = faiss.IndexFlat(X.shape[1], {"l1": faiss.METRIC_L1, "l2": faiss.METRIC_L2}[metric])
+        index.add(X)
+        return index
+
+    def ours():
+        return NeighborIndex(X, metric).search(Q, K)
+
+    seconds, (distances, _) = timed(ours)
+    seconds = min(seconds, timed(ours, repeats=3 if seconds < 0.1 else 1)[0])
+    theirs = flat().search(Q[:3], K)[0] ** (0.5 if metric == "l2" else 1)
+    np.testing.assert_allclose(distances[:3], theirs, rtol=1e-3, atol=2e-3)  # FAISS rounds
+
+    by_faiss = peer_seconds(flat, lambda index, Q: index.search(Q, K), Q, np.inf)
+    by_sklearn = peer_seconds(
+        lambda: NearestNeighbors(n_neighbors=K, metric=metric, n_jobs=-1).fit(X),
+        lambda index, Q: index.kneighbors(Q),
+        Q,
+        by_faiss,
+    )
+    return seconds, by_faiss, by_sklearn
+
+
+def main(metric="l2"):
+    rng = np.random.default_rng(0)
+    row = table("rows", "dimensions", "queries", "ms", "FAISS", "scikit-learn", "ratio", "")
+    for rows, dims, counts in SHAPES:
+        X = rng.standard_normal((rows, dims), np.float32)
+        for count in counts:
+            times = compare(X, rng.standard_normal((count, dims), np.float32), metric)
+            ours, best = times[0], min(times[1:])
+            verdict = "" if ours <= 1.2 * best + 0.005 else "SLOWER"
+            row(
+                rows,
+                dims,
+                count,
+                *(f"{1e3 * t:.1f}" for t in times),
+                f"{best / ours:.1f}x",
+                verdict,
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,83 @@
+"""The paths that this CPU doesn't take: run where they can be, and compiled for their own CPUs."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from llvmlite import binding, ir
+
+from lookalike.jit import cpu_has
+from lookalike.neighbors import exact, simd, tile
+
+PROGRAM = """
+import sys, pytest
+from lookalike.neighbors import simd
+{setup}
+assert simd.instruction_set() == {expected}
+tests = "tests/neighbors/test_exactness.py"
+sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", tests, "-k", "any_array or longest"]))
+"""
+WIDE = "simd.InstructionSet(simd.AVX512.width, simd.AVX512.height)"
+PATHS = {
+    "portable": ("generic", "", "", "simd.PORTABLE"),
+    "wide": (
+        "generic",
+        "",
+        f"simd.PORTABLE = {WIDE}",
+        WIDE,
+    ),  # AVX-512's shape, with portable steps
+}
+if cpu_has("avx512bw"):
+    PATHS["avx2"] = ("haswell", "+avx,+avx2,+fma,+bmi,+popcnt", "", "simd.AVX2")
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_each_path_matches_the_oracle(path, pytestconfig, tmp_path):
+    cpu, features, setup, expected = PATHS[path]
+    cache = getattr(pytestconfig, "cache", None)
+    settings = {
+        "NUMBA_CPU_NAME": cpu,
+        "NUMBA_CPU_FEATURES": features,
+        "NUMBA_CACHE_DIR": str(cache.mkdir(f"numba-{path}") if cache else tmp_path),
+        "LOOKALIKE_TEST_DEVICE": "cpu",
+        "LOOKALIKE_TEST_EXAMPLES": "30",
+    }
+    command = [sys.executable, "-c", PROGRAM.format(setup=setup, expected=expected)]
+    subprocess.run(command, env=os.environ | settings, cwd=pytestconfig.rootpath, check=True)
+
+
+def assembly(generate, arguments, isa, triple, cpu):
+    """Compile generated code for another CPU, without running it."""
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    kinds = [simd.I8.as_pointer() if kind == "p" else simd.I64 for kind in arguments]
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "generated")
+    emit = simd.Emitter(ir.IRBuilder(function.append_basic_block()), isa)
+    emit.store(generate(emit, *function.args), function.args[arguments.index("p")])
+    emit.builder.ret_void()
+    machine = binding.Target.from_triple(f"{triple}-linux-gnu").create_target_machine(cpu, opt=3)
+    parsed = binding.parse_assembly(str(module))
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(parsed, passes)
+    return machine.emit_assembly(parsed)
+
+
+@pytest.mark.parametrize(
+    ("isa", "triple", "cpu", "differences", "products"),
+    [
+        (simd.AVX512, "x86_64", "znver4", "vpsadbw.*zmm", "vpdpwssd.*zmm"),
+        (simd.AVX512, "x86_64", "skylake-avx512", "vpsadbw.*zmm", "vpmaddwd.*zmm"),
+        (simd.AVX2, "x86_64", "haswell", "vpsadbw.*ymm", "vpmaddwd.*ymm"),
+        (simd.PORTABLE, "aarch64", "apple-m1", "uabd", "[su]m(lal|ull)"),
+    ],
+)
+def test_each_cpu_gets_its_own_instructions(isa, triple, cpu, differences, products):
+    tiles = assembly(tile._emit_sift, "ippiipppppipp", isa, triple, cpu)
+    sums = assembly(exact._emit_sums, "iiipppi", isa, triple, cpu)
+    for instruction in (differences, products):
+        assert len(re.findall(instruction, tiles)) >= 2 * isa.height
+        assert re.search(instruction, sums)
+    assert not re.search("fmadd|fmla", sums)
