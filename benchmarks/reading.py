@@ -9,6 +9,7 @@ from PIL import Image
 
 from benchmarks.harness import data, table, timed
 from lookalike.data import load_dataset
+from lookalike.selection.duplicates import find_duplicates
 from lookalike.workers import Workers
 
 WORKERS = Workers.create()
@@ -21,6 +22,8 @@ def pillow_loop(folder):
 
 def png(row, scratch):
     folder = data("cifar-10-png")
+    for path in folder.glob("*/*/*.png"):  # or whichever runs first would pay for the disk
+        path.read_bytes()
     ours, _ = timed(lambda: load_dataset(folder))
     row("CIFAR-10, 60,000 PNG files", ours, timed(lambda: pillow_loop(folder))[0])
 
@@ -53,12 +56,16 @@ def photos(row, scratch):
     def read(images):
         WORKERS.run(lambda index: shrink(images.read(index, SIDE)), range(len(images)))
 
+    ours, _ = timed(lambda: read(load_dataset(scratch).samples))
     peer, _ = timed(lambda: [shrink(Image.open(path).convert("RGB")) for path in paths])
-    loading, dataset = timed(lambda: load_dataset(scratch))
-    reading, _ = timed(lambda: read(dataset.samples))
-    megabytes = paths[0].stat().st_size / 1e6
-    row(f"24 JPEGs of 12 megapixels ({megabytes:.1f} MB) to {SIDE} px", reading, peer)
-    row("the same, with the pass that checks and hashes them", loading + reading, peer)
+    row(f"24 JPEGs of 12 megapixels: checked, hashed and brought to {SIDE} px", ours, peer)
+
+
+def copies():
+    images = load_dataset(data("cifar-10-batches-py")).samples
+    seconds, pairs = timed(lambda: find_duplicates(images, WORKERS), repeats=2)
+    loading, _ = timed(lambda: load_dataset(data("cifar-10-batches-py")))
+    print(f"\nCIFAR-10's batches load in {loading:.2f} s; {len(pairs)} copies take {seconds:.2f} s")
 
 
 def main():
@@ -71,6 +78,8 @@ def main():
         if case.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory() as scratch:
                 case(row, Path(scratch))
+    if len(sys.argv) == 1:
+        copies()
 
 
 if __name__ == "__main__":

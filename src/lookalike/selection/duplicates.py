@@ -223,4 +223,4 @@ def _movement_explains(a: Array, b: Array) -> Array:
     motions = np.stack([slope * p for slope in slopes for p in (1, *positions)], axis=3)
     basis = np.linalg.qr(motions.reshape(len(a), GREYS, 6))[0]
     explained = np.square((a - b)[:, None] @ basis).sum(axis=(1, 2))
-    return explained > np.square(a - b).sum(axis=1) / 4
+    return explained > np.square(a - b).sum(axis=1) * 0.4
