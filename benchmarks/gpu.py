@@ -1,13 +1,15 @@
 """The GPU against PyTorch and transformers: python -m benchmarks.gpu [search] [backbone] [PHOTOS]
 
-The search's data is made up, from a seed. PHOTOS is a folder of class folders, for the cosines.
+The search's data is made up, from a seed. PHOTOS holds a folder of photos a class.
 """
 
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 import lookalike as lk
 from benchmarks.harness import table, timed
@@ -100,7 +102,7 @@ def embed_with_transformers(model, frames, batch):
 
 
 def embedding_rates(size, models, workers):
-    """From framed bytes in host memory, pinned for the peer, to vectors there; then unframed."""
+    """From framed bytes in host memory, pinned for the peer, to vectors there; then from 32 px."""
     small = np.random.default_rng(0).integers(0, 256, (4096, 32, 32, 3), np.uint8)
     images = Images.from_array(small)
     features = choose_features("dinov2-small", images, size=size)
@@ -113,7 +115,8 @@ def embedding_rates(size, models, workers):
     ]
     seconds.append(timed(lambda: workers.run(encoder, batches), 3)[0])
     seconds.append(timed(lambda: features.extract_once(images, workers), 3)[0])
-    return [*(f"{len(frames) / s:,.0f}" for s in seconds), f"{seconds[0] / seconds[2]:.1f}x"]
+    ratios = [f" ({seconds[0] / s:.1f}x)" for s in seconds]
+    return [f"{len(frames) / s:,.0f}{ratio}" for s, ratio in zip(seconds, ratios, strict=True)]
 
 
 def backbone():
@@ -123,9 +126,35 @@ def backbone():
         AutoModel.from_pretrained("facebook/dinov2-small", dtype=dtype).cuda().eval()
         for dtype in (torch.float32, torch.float16)
     ]
-    row = table("images/s", "float32 peer", "float16 peer", "ours", "with framing", "over float32")
+    row = table("images/s", "float32 peer", "float16 peer", "ours", "ours from 32 px")
     for size in (224, 140):
         row(f"{size} px", *embedding_rates(size, models, Workers.create(device="cuda")))
+
+
+def from_files(folder, count=8192):
+    """Images a second with the decoding: the peer's in a DataLoader, with a process a core."""
+    from transformers import AutoImageProcessor, AutoModel
+
+    dataset, workers = lk.load_dataset(folder), Workers.create(device="cuda")
+    rows = np.arange(count) % len(dataset)
+    images, paths = dataset.samples.take(rows), [Path(folder, dataset.names[row]) for row in rows]
+    features = choose_features("dinov2-small", images)
+    model = AutoModel.from_pretrained("facebook/dinov2-small").cuda().eval()
+    processor = AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+
+    def read(batch):
+        return processor([Image.open(path) for path in batch], return_tensors="pt").pixel_values
+
+    options = {"num_workers": workers.threads, "pin_memory": True, "persistent_workers": True}
+    loader = torch.utils.data.DataLoader(paths, 32, collate_fn=read, **options)
+
+    @torch.inference_mode()
+    def peer():
+        return torch.cat([model(x.cuda(non_blocking=True)).pooler_output for x in loader]).cpu()
+
+    theirs, ours = timed(peer, 2)[0], timed(lambda: features.extract_once(images, workers), 2)[0]
+    row = table("images/s from files", "float32 peer", "ours")
+    row("224 px", f"{count / theirs:,.0f}", f"{count / ours:,.0f} ({theirs / ours:.1f}x)")
 
 
 def agreement(folder):
@@ -144,4 +173,9 @@ if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for word in sys.argv[1:] or ["search", "backbone"]:
         print()
-        {"search": search, "backbone": backbone}.get(word, partial(agreement, word))()
+        if word in ("search", "backbone"):
+            globals()[word]()
+        else:
+            from_files(word)
+            print()
+            agreement(word)

@@ -11,6 +11,7 @@ from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
 _STAGED_BYTES = 4 * 2**20
+_MOST_THREADS = 4  # more only queue for the GIL
 
 
 def upload(array: Array, workers: Workers) -> torch.Tensor:
@@ -25,7 +26,7 @@ def upload(array: Array, workers: Workers) -> torch.Tensor:
             np.copyto(staged.numpy(), array[span])
             target[span].copy_(staged, non_blocking=True)
 
-    workers.run(send, blocks(array, _STAGED_BYTES))
+    Workers(min(workers.threads, _MOST_THREADS)).run(send, blocks(array, _STAGED_BYTES))
     return target
 
 

@@ -54,6 +54,43 @@ def test_a_vector_depends_on_neither_batch_nor_threads(hub_model):
         np.testing.assert_array_equal(alone[0], together[row])
 
 
+@pytest.mark.parametrize("resample", list(Image.Resampling))
+@pytest.mark.parametrize("shape", [(32, 32), (1, 64), (64, 1), (17, 56), (64, 63)])
+def test_enlarging_gives_the_bytes_of_pillow(shape, resample):
+    from lookalike.cuda import upload
+    from lookalike.features.cuda import enlarge
+
+    images = np.random.default_rng(0).integers(0, 256, (3, *shape, 3), np.uint8)
+    for height, width in ((140, 140), (64, 70), (224, 64)):
+        expected = [Image.fromarray(x).resize((width, height), resample) for x in images]
+        found = enlarge(upload(images, Workers()), height, width, resample)
+        np.testing.assert_array_equal(found.cpu().numpy(), np.stack(expected))
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 3), (28, 20)])
+def test_a_vector_is_the_same_wherever_its_image_is_framed(hub_model, shape):
+    hub_model("facebook/dinov2-small")
+    small = list(np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8))
+    alike, mixed = (
+        lk.load_dataset([*map(Image.fromarray, x)], [0, 0, 1, 1]).samples
+        for x in (small, [*small[:3], photo(90, 70)])
+    )
+    features = lk.Embedder().fit(alike).features_
+    vectors = (features.extract_once(x, Workers(1, "cuda"))[:3] for x in (alike, mixed))
+    np.testing.assert_array_equal(*vectors)
+
+
+def test_extra_interpreters_change_no_vector(hub_model, tmp_path):
+    hub_model("facebook/dinov2-small")
+    for seed in range(20):
+        (folder := tmp_path / f"class{seed % 2}").mkdir(exist_ok=True)
+        Image.fromarray(photo(200 + seed, 300, seed)).save(folder / f"{seed}.jpg")
+    images, rows = lk.load_dataset(tmp_path).samples, np.arange(2000) % 20
+    features = lk.Embedder().fit(images).features_
+    many = features.extract_once(images.take(rows), Workers(3, "cuda"))
+    np.testing.assert_array_equal(many, features.extract_once(images, Workers(1, "cuda"))[rows])
+
+
 @pytest.fixture
 def tiny_hub(tmp_path):
     """The environment in which hf:tiny/resnet has been downloaded."""

@@ -9,7 +9,7 @@ import pytest
 from lookalike import LookalikeError
 from lookalike.neighbors import METRICS, NeighborIndex
 from tests.neighbors import naive, test_exactness
-from tests.neighbors.checks import pixels, smooth
+from tests.neighbors.checks import assert_same, pixels, smooth
 from tests.neighbors.hostile import HOSTILE
 from tests.neighbors.test_exactness import *  # noqa: F403
 
@@ -25,11 +25,6 @@ WAYS = {
     "many rounds": {"FEW_PAIRS": 0, "GROWTH": 2},
     "little memory": {"FEW_PAIRS": 0, "ROUND_WORDS": 200, "REFINED_WORDS": 32, "BATCH_QUERIES": 33},
 }
-
-
-def assert_same(found, expected, message=""):
-    np.testing.assert_array_equal(found[1], expected[1], err_msg=message)
-    np.testing.assert_array_equal(found[0], expected[0], err_msg=message)
 
 
 def assert_exact(X, Q, metric, k, plans=None, threads=2, **options):

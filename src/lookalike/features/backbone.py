@@ -86,9 +86,14 @@ class Backbone(Features):
         if runtime == "cuda":
             step = gpu_batch(self.framing.height, self.framing.width)
         batches = [rows[span] for span in spans(len(rows), step)]
-        recipe = workers.share(Backbone, self.network, self.framing)
-        tasks = [(recipe, runtime, images.take(batch)) for batch in batches]
-        computed = workers.spread(_embed_batch, tasks, f"Embedding with {self.name}")
+        parts, title = [images.take(batch) for batch in batches], f"Embedding with {self.name}"
+        if runtime == "cuda":
+            from lookalike.features.cuda import embed
+
+            computed = embed(self.network, self.framing, parts, workers, title)
+        else:
+            recipe = workers.share(Backbone, self.network, self.framing)
+            computed = workers.spread(_embed_batch, [(recipe, runtime, x) for x in parts], title)
         for batch, vectors in zip(batches, computed, strict=True):
             if not (finite := np.isfinite(vectors).all(axis=1)).all():
                 raise LookalikeError(
@@ -99,8 +104,4 @@ class Backbone(Features):
 
 
 def _embed_batch(recipe: Backbone, runtime: str, images: Images) -> Array:
-    if runtime == "cuda":
-        from lookalike.features.cuda import embed
-
-        return embed(recipe.network, recipe.framing, images)
     return load_encoder(recipe.network, runtime)(recipe.framing.stack(images))

@@ -1,22 +1,32 @@
 """Backbones on the GPU. Threads frame the images, and take turns to queue their batches."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 import torch
+from PIL import Image
 
 from lookalike.arrays import Array, spans
 from lookalike.cuda import explaining_full_memory, upload
+from lookalike.data import Images
+from lookalike.data.decode import LEAST_REDUCED_SIDE
+from lookalike.data.processes import interpreters
+from lookalike.data.survey import PREVIEW_SIDE
 from lookalike.features.dinov2.cuda import Transformer
 from lookalike.features.dinov2.network import Dinov2
+from lookalike.features.framing import Framing
 from lookalike.features.hub_model import HubModel
 from lookalike.features.network import Network
-from lookalike.features.runtime import gpu_batch
+from lookalike.features.runtime import gpu_batch, load_encoder
 from lookalike.workers import Workers
 
 Forward: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
+
+_IMAGES_AN_INTERPRETER = 256  # these take longer to frame than it takes to start
+_PILLOW_UNIT = 2**22  # its weights are multiples of one over this
 
 
 class CudaEncoder:
@@ -37,19 +47,69 @@ class CudaEncoder:
                 )
                 self.run = lambda: self.network(self.batch)
 
-    def __call__(self, images: Array) -> Array:
-        return np.vstack([self._embed(images[s]) for s in spans(len(images), len(self.batch))])
+    def __call__(self, images: Array, resample: int | None = None) -> Array:
+        """With one of Pillow's filters as `resample`, the images are first enlarged."""
+        batches = spans(len(images), len(self.batch))
+        return np.vstack([self._embed(images[batch], resample) for batch in batches])
 
-    def _embed(self, images: Array) -> Array:
+    def _embed(self, images: Array, resample: int | None) -> Array:
         done = torch.cuda.Event(blocking=True)
         with explaining_full_memory(), torch.cuda.stream(self.stream), torch.no_grad():
-            arrived = upload(images, Workers())
+            pixels = upload(images, Workers())
             with self.lock:
-                self.batch[: len(images)] = arrived
+                if resample is not None:
+                    pixels = enlarge(pixels, self.batch.shape[1], self.batch.shape[2], resample)
+                self.batch[: len(images)] = pixels
                 vectors = self.run()[: len(images)].to("cpu", non_blocking=True)
                 done.record()
         done.synchronize()
         return vectors.numpy()
+
+
+def embed(
+    network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str
+) -> Iterator[Array]:
+    """Each batch's vectors. Pillow on threads would leave the GPU mostly idle, so small images are
+    enlarged on the GPU, and modest ones are decoded by extra interpreters.
+    """
+    encoder = load_encoder(network, "cuda")
+    assert isinstance(encoder, CudaEncoder)
+
+    def is_small(images: Images) -> bool:
+        sizes, limit = images.sizes, min(PREVIEW_SIDE, framing.height, framing.width)
+        return not framing.crops and sizes.max() <= limit and (sizes == sizes[0]).all()
+
+    def is_modest(images: Images) -> bool:  # larger JPEGs are kept, reduced, in this process
+        return not is_small(images) and images.sizes.min(axis=1).max() < 2 * LEAST_REDUCED_SIDE
+
+    def task(images: Images) -> Array:
+        if is_small(images):
+            height, width = images.sizes[0].tolist()
+            return encoder(images.resized(height, width, Workers()), framing.resample)
+        return encoder(call(framing.stack, images) if is_modest(images) else framing.stack(images))
+
+    modest = sum(len(images) for images in batches if is_modest(images))
+    with interpreters(min(workers.threads, modest // _IMAGES_AN_INTERPRETER)) as call:
+        yield from workers.map(task, batches, step)
+
+
+def enlarge(images: torch.Tensor, height: int, width: int, resample: int) -> torch.Tensor:
+    """The bytes of `Image.resize`, for (n, h, w, 3): rows and then columns, each rounded."""
+
+    def along_rows(planes: torch.Tensor, length: int) -> torch.Tensor:
+        sums = planes @ _filter(planes.shape[-1], length, resample)  # exact in float64
+        return sums.add_(0.5).floor_().clamp_(0, 255)
+
+    planes = along_rows(images.permute(0, 3, 1, 2).double(), width)
+    return along_rows(planes.transpose(2, 3), height).permute(0, 3, 2, 1).byte()
+
+
+@lru_cache(maxsize=64)
+def _filter(old: int, new: int, resample: int) -> torch.Tensor:
+    """(old, new): the weights that Pillow uses for bytes, read from its resize of an identity."""
+    identity = Image.fromarray(_PILLOW_UNIT * np.eye(old, dtype=np.int32))
+    weights = np.asarray(identity.resize((new, old), resample)) / _PILLOW_UNIT
+    return torch.tensor(weights, device="cuda")
 
 
 def _blank_batch(height: int, width: int) -> torch.Tensor:

@@ -71,7 +71,8 @@ def check_values(array: Array, name: str, metric: str, workers: Workers) -> bool
         return all((part == part.astype(np.uint8)).all() for part in (block[0], block))
 
     def check_all(span: slice) -> bool:
-        parts = blocks(array[span], _CACHED_BYTES)
+        # Many threads need longer parts, or they spend their time queuing for the GIL.
+        parts = blocks(array[span], _CACHED_BYTES * max(1, workers.threads // 2))
         verdicts = [check(slice(span.start + p.start, span.start + p.stop)) for p in parts]
         return all(verdicts)
 

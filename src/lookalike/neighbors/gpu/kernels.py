@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from lookalike.neighbors import exact
+from lookalike.neighbors import request
 
-L1, L2, COSINE = (tl.constexpr(metric) for metric in (exact.L1, exact.L2, exact.COSINE))
-PARTIAL_SUMS = tl.constexpr(exact.PARTIAL_SUMS)
+L1, L2, COSINE = (tl.constexpr(metric) for metric in (request.L1, request.L2, request.COSINE))
+PARTIAL_SUMS = tl.constexpr(request.PARTIAL_SUMS)
 WORD = tl.constexpr(32)  # queries whose bits share a word
 _BAND = tl.constexpr(16)  # row tiles that run side by side, so that their codes stay in the cache
 
