@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import onnx
 
 # Raise this when the same settings come to give other vectors, to leave old caches behind.
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 
 
 class Network(ABC):

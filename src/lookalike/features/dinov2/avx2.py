@@ -1,21 +1,29 @@
 """The int8 network on x86 without VNNI, where ONNX Runtime multiplies bytes at half the rate."""
 
 import math
+import threading
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, spans
 from lookalike.features.dinov2.native import AS_IS, BAND, COLUMNS, GELU, NORMALISED, ROWS, Kernels
 from lookalike.features.dinov2.quantise import RUN, quantise
 from lookalike.features.dinov2.weights import EPSILON, HEAD, PATCH, Weights
+
+TOKENS_A_PASS = 256  # enough to repay reading the weights, few enough to stay in the cache
 
 
 def pack(weights: Weights) -> dict[str, Array]:
     """The weights in the order in which the tiles read them."""
     width = len(weights.gain)
+    # The largest int16 weights whose products with any patch of bytes sum within int32.
+    sizes = np.abs(weights.patches)
+    units = np.maximum(sizes.max(axis=0) / 32000, sizes.sum(axis=0) * 255 / 2e9).clip(min=1e-20)
+    patches = np.rint(weights.patches / units).astype(np.int16)
     packed = {
-        "patches": weights.patches.reshape(-1, width // COLUMNS, COLUMNS).swapaxes(0, 1),
+        "patches": patches.reshape(-1, 2, width // COLUMNS, COLUMNS).transpose(2, 0, 3, 1),
+        "patch_units": units,
         "positions": weights.positions,
         "gain": weights.gain,
         "bias": weights.bias,
@@ -37,6 +45,19 @@ def pack(weights: Weights) -> dict[str, Array]:
     return {name: np.ascontiguousarray(array) for name, array in packed.items()}
 
 
+class Scratch:
+    """One thread's working arrays. Tiles run past the last row; no real row depends on those."""
+
+    def __init__(self, images: int, tokens: int, width: int) -> None:
+        rows = images * tokens + ROWS
+        self.patches = _aligned((rows, 3 * PATCH**2), np.int16)
+        self.x, self.qkv, self.mixed, self.hidden = (
+            _aligned((rows, times * width), np.float32) for times in (1, 3, 1, 4)
+        )
+        self.for_linear = _aligned((BAND, 4 * width), np.uint8), _aligned((8 * width,), np.float32)
+        self.for_attention = [_aligned((tokens + 2 * COLUMNS, HEAD), np.int16) for _ in range(7)]
+
+
 class Transformer:
     """uint8 images (n, size, size, 3) in, class tokens out. Threads may share one."""
 
@@ -45,50 +66,51 @@ class Transformer:
         for name, array in packed.items():
             self.arrays[name][...] = array
         self.depth = sum(name.endswith("qkv.bias") for name in packed)
+        self.tokens, self.width = packed["positions"].shape
         self.kernels = Kernels()
+        self.this_thread = threading.local()
 
     def __call__(self, images: Array) -> Array:
-        count, side = len(images), images.shape[1] // PATCH
-        tokens, width = self.arrays["positions"].shape
-        rows = count * tokens
-        # Tiles run up to ROWS - 1 rows past the end. No real row depends on those.
-        patches, x, qkv, mixed, hidden = (
-            _aligned((rows + ROWS, columns), np.float32)
-            for columns in (3 * PATCH**2, width, 3 * width, width, 4 * width)
-        )
-        padded = math.ceil(tokens / COLUMNS) * COLUMNS
-        attention_space = [_aligned((n, padded), np.float32) for n in (HEAD, HEAD, ROWS)]
-        spare = _aligned((BAND, 4 * width), np.uint8), _aligned((8 * width,), np.float32)
-
-        grid = images.reshape(count, side, PATCH, side, 3 * PATCH).swapaxes(2, 3)
-        patches[:rows].reshape(count, tokens, -1)[:, 1:] = grid.reshape(count, tokens - 1, -1)
-        self.kernels("multiply", patches, rows, 3 * PATCH**2, self.arrays["patches"], x, width)
-        x[:rows].reshape(count, tokens, width)[...] += self.arrays["positions"]
-
-        for block in range(self.depth):
-            self._linear(f"{block}.qkv", NORMALISED, x[:rows], qkv, spare, add=False)
-            queries = tokens
-            if block == self.depth - 1:  # only the class token is read after this block
-                x[:count] = x[:rows:tokens]
-                queries, rows = 1, count
-            for i in range(count):
-                own = qkv[i * tokens :], tokens, queries, mixed[i * queries :], width
-                self.kernels("attend", *own, *attention_space, spare[1])
-            self._linear(f"{block}.mix", AS_IS, mixed[:rows], x, spare, add=True)
-            self._linear(f"{block}.widen", NORMALISED, x[:rows], hidden, spare, add=False)
-            self._linear(f"{block}.narrow", GELU, hidden[:rows], x, spare, add=True)
-
-        x = x[:count] - x[:count].mean(axis=1, keepdims=True)
+        step = max(1, TOKENS_A_PASS // self.tokens)
+        if not hasattr(self.this_thread, "scratch"):
+            self.this_thread.scratch = Scratch(step, self.tokens, self.width)
+        passes = spans(len(images), step)
+        x = np.vstack([self._forward(images[span], self.this_thread.scratch) for span in passes])
         x /= np.sqrt(x.var(axis=1, keepdims=True) + EPSILON)
         return x * self.arrays["gain"] + self.arrays["bias"]
 
-    def _linear(
-        self, layer: str, first: int, x: Array, out: Array, spare: tuple[Array, Array], add: bool
-    ) -> None:
+    def _forward(self, images: Array, s: Scratch) -> Array:
+        """The class tokens, centred."""
+        count, side = len(images), images.shape[1] // PATCH
+        tokens, width, rows = self.tokens, self.width, count * self.tokens
+        grid = images.reshape(count, side, PATCH, side, 3 * PATCH).swapaxes(2, 3)
+        s.patches[:rows].reshape(count, tokens, -1)[:, 1:] = grid.reshape(count, tokens - 1, -1)
+        self.kernels(
+            "multiply", s.patches, rows, 3 * PATCH**2, self.arrays["patches"], s.mixed, width
+        )
+        s.x[:rows] = s.mixed[:rows].view(np.int32)
+        s.x[:rows] *= self.arrays["patch_units"]
+        s.x[:rows].reshape(count, tokens, width)[...] += self.arrays["positions"]
+
+        for block in range(self.depth):
+            self._linear(f"{block}.qkv", NORMALISED, s.x[:rows], s.qkv, s, add=False)
+            queries = tokens
+            if block == self.depth - 1:  # only the class token is read after this block
+                s.x[:count] = s.x[:rows:tokens]
+                queries, rows = 1, count
+            for i in range(count):
+                qkv, mixed = s.qkv[i * tokens :], s.mixed[i * queries :]
+                self.kernels("attend", qkv, tokens, queries, mixed, width, *s.for_attention)
+            self._linear(f"{block}.mix", AS_IS, s.mixed[:rows], s.x, s, add=True)
+            self._linear(f"{block}.widen", NORMALISED, s.x[:rows], s.hidden, s, add=False)
+            self._linear(f"{block}.narrow", GELU, s.hidden[:rows], s.x, s, add=True)
+        return s.x[:count] - s.x[:count].mean(axis=1, keepdims=True)
+
+    def _linear(self, layer: str, first: int, x: Array, out: Array, s: Scratch, add: bool) -> None:
         parts = ("gain", "panels", "starts", "scales", "bias")
         weights = (self.arrays[f"{layer}.{part}"] for part in parts)
         self.kernels(
-            "linear", x, *x.shape, first, *weights, RUN // 4, out, out.shape[1], add, *spare
+            "linear", x, *x.shape, first, *weights, RUN // 4, out, out.shape[1], add, *s.for_linear
         )
 
 

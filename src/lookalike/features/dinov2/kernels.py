@@ -10,20 +10,35 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 from numba import carray, cfunc, njit, types
 from numpy import float32 as f32
 
 from lookalike.arrays import Array
 from lookalike.features.dinov2.native import BAND, COLUMNS, GELU, NORMALISED, ROWS
 from lookalike.features.dinov2.quantise import LANE_NORM, LARGEST, RUN
-from lookalike.features.dinov2.tiles import byte_tile, float_tile, largest_squares, scale_tile
+from lookalike.features.dinov2.rows import (
+    exponentiate,
+    interleave,
+    largest_in_head,
+    largest_squares,
+    polynomial,
+    round_to_bytes,
+    round_to_shorts,
+)
+from lookalike.features.dinov2.tiles import byte_tile, prefetch_tile, scale_tile, short_tile
 from lookalike.features.dinov2.weights import EPSILON, HEAD
 
 OPTIONS = {"fastmath": True, "error_model": "numpy"}
-Floats: TypeAlias = Any  # a pointer, as is Bytes; an array that only tiles read arrives as an int
+Floats: TypeAlias = (
+    Any  # a pointer, as are Bytes and Ints; an array that only tiles read arrives as an int
+)
 Bytes: TypeAlias = Any
-TYPES = {"Floats": types.CPointer(types.float32), "Bytes": types.CPointer(types.uint8)}
+Ints: TypeAlias = Any
+TYPES = {
+    "Floats": types.CPointer(types.float32),
+    "Ints": types.CPointer(types.int32),
+    "Bytes": types.CPointer(types.uint8),
+}
 
 
 def exported(function: Callable[..., None]) -> Any:
@@ -33,17 +48,11 @@ def exported(function: Callable[..., None]) -> Any:
     )
 
 
-def _polynomial(
-    function: Callable[[float], float], low: float, high: float, degree: int
-) -> tuple[f32, ...]:
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(f32))
-
-
 # The normal distribution function is 1/2 + x * p(x^2) within 1e-4, out to where it is flat.
 FLAT = 4.0
-NORMAL = _polynomial(lambda s: math.erf((s / 2) ** 0.5) / 2 / s**0.5, 0, FLAT**2, 7)
-POWER_OF_TWO = _polynomial(lambda x: 2**x, 0, 1, 3)  # within 2e-4
+NORMAL = tuple(map(f32, polynomial(lambda s: math.erf((s / 2) ** 0.5) / 2 / s**0.5, FLAT**2, 7)))
+# Of queries, keys and values: the gap between two scores, at most 2 * 64 * LEVELS**2, fits int32.
+LEVELS = 4000
 
 
 @njit(forceinline=True, **OPTIONS)
@@ -70,24 +79,6 @@ def _gelu(source: Array, row: Array) -> None:
         row[k] = value * (f32(0.5) + inside * p)
 
 
-@njit(forceinline=True, **OPTIONS)
-def _exponentiate(scores: Array, tokens: int) -> f32:
-    """Replace scores by 2 ** (score - largest), and sum the first `tokens` of them."""
-    largest = scores[0]
-    for t in range(len(scores)):
-        largest = max(largest, scores[t])
-    total = f32(0)
-    for t in range(len(scores)):
-        exponent = max(scores[t] - largest, f32(-60))  # far from the slow subnormal numbers
-        whole = np.floor(exponent)
-        p = f32(0)
-        for coefficient in POWER_OF_TWO:
-            p = p * (exponent - whole) + coefficient
-        scores[t] = np.int32(f32(p).view(np.int32) + (np.int32(whole) << 23)).view(f32)
-        total += scores[t]
-    return total - f32(len(scores) - tokens) * scores[tokens - 1]
-
-
 @exported
 def linear(
     inputs: Floats,
@@ -107,13 +98,14 @@ def linear(
     spare_floats: Floats,
 ) -> None:
     """out = first(inputs) @ weights + bias, or `out +=` that. Each row gets its own byte scale."""
-    x, codes = carray(inputs, (count, depth)), carray(spare_bytes, (BAND, depth))
+    runs = depth // RUN
+    x, codes = carray(inputs, (count, depth)), carray(spare_bytes, (BAND // ROWS, runs, ROWS, RUN))
     spare = carray(spare_floats, depth + BAND + ROWS * COLUMNS)
     row, by_row, sums = spare[:depth], spare[depth:], spare[depth + BAND :].ctypes.data
     for top in range(0, count, BAND):
         height = min(BAND, count - top)
         for r in range(height):
-            source, target = x[top + r], codes[r]
+            source = x[top + r]
             if first == NORMALISED:
                 _normalise(source, gain, row)
                 source = row
@@ -123,13 +115,16 @@ def linear(
             single, lane = largest_squares(source.ctypes.data, depth)
             by_row[r] = math.sqrt(max(single / LARGEST**2, lane / LANE_NORM**2, 1e-30))
             factor = f32(1) / by_row[r]
-            for k in range(depth):
-                target[k] = np.int32(source[k] * factor + f32(128.5))
+            for run in range(runs):
+                target = codes[r // ROWS, run, r % ROWS].ctypes.data
+                round_to_bytes(source.ctypes.data + 4 * RUN * run, factor, target)
         for left in range(0, width, COLUMNS):
-            panel, start = panels + left * depth, starts + 4 * left * (depth // RUN)
+            panel, start = panels + left * depth, starts + 4 * left * runs
             for r in range(0, height, ROWS):
-                byte_tile(codes.ctypes.data + r * depth, depth, steps, panel, start, sums)
                 corner = out + 4 * ((top + r) * width + left)
+                prefetch_tile(corner, 4 * width)
+                ahead = panel + depth * (COLUMNS + 2 * (r // ROWS))  # a band fetches the next panel
+                byte_tile(codes.ctypes.data + r * depth, runs, steps, panel, start, ahead, sums)
                 row_scales, column_scales = by_row.ctypes.data + 4 * r, scales + 4 * left
                 scale_tile(
                     sums, row_scales, column_scales, bias + 4 * left, corner, 4 * width, add != 0
@@ -138,11 +133,22 @@ def linear(
 
 @exported
 def multiply(x: int, count: int, depth: int, panels: int, out: int, width: int) -> None:
-    """out = x @ weights in float32."""
+    """out = x @ weights, from int16 to int32."""
     for top in range(0, count, ROWS):
         for left in range(0, width, COLUMNS):
-            panel, corner = panels + 4 * left * depth, out + 4 * (top * width + left)
-            float_tile(x + 4 * top * depth, 4 * depth, panel, depth, corner, 4 * width)
+            panel, corner = panels + 2 * left * depth, out + 4 * (top * width + left)
+            short_tile(x + 2 * top * depth, 2 * depth, panel, depth // 2, corner, 4 * width)
+
+
+@njit(forceinline=True, **OPTIONS)
+def _round_head(qkv: Array, left: int, pairs: Array) -> f32:
+    """One head's columns as int16, into `pairs`. Returns the value of one level."""
+    corner, stride = qkv.ctypes.data + 4 * left, qkv.strides[0]
+    largest = max(largest_in_head(corner, stride, len(qkv)), f32(1e-10))
+    factor = f32(LEVELS) / largest
+    for t in range(len(pairs)):  # padding repeats the last token, which changes no maximum
+        round_to_shorts(corner + min(t, len(qkv) - 1) * stride, HEAD, factor, pairs[t].ctypes.data)
+    return largest / f32(LEVELS)
 
 
 @exported
@@ -152,42 +158,63 @@ def attend(
     queries: int,
     outputs: Floats,
     width: int,
-    key_space: Floats,
-    value_space: Floats,
+    head_space: Ints,
+    key_space: Ints,
+    value_space: Ints,
+    mixed_space: Ints,
     score_space: Floats,
-    spare_floats: Floats,
+    unit_space: Floats,
+    shares: int,
 ) -> None:
-    """softmax(q k^T / 8) v for one image's first `queries` tokens, head by head."""
+    """softmax(q k^T / 8) v for one image's first `queries` tokens, head by head, in int16."""
     padded = -(-tokens // COLUMNS) * COLUMNS
     qkv, out = carray(inputs, (tokens, 3 * width)), carray(outputs, (queries, width))
-    keys = carray(key_space, (padded // COLUMNS, HEAD, COLUMNS))
-    values = carray(value_space, (HEAD // COLUMNS, padded, COLUMNS))
-    scores, mixed = carray(score_space, (ROWS, padded)), carray(spare_floats, (ROWS + 1, HEAD))
-    totals = mixed[ROWS]
+    # In the first three, an int32 holds a pair of int16.
+    rounded = carray(head_space, (padded, HEAD // 2))
+    keys = carray(key_space, (padded // COLUMNS, HEAD // 2, COLUMNS))
+    values = carray(value_space, (HEAD // COLUMNS, padded // 2, COLUMNS))
+    mixed = carray(mixed_space, (ROWS, HEAD))
+    scores, units = carray(score_space, (ROWS, padded)), carray(unit_space, ROWS)
     for left in range(0, width, HEAD):
-        for t in range(padded):
-            # Padding repeats the last key, which leaves each row's maximum as it is.
-            token = qkv[min(t, tokens - 1)]
-            key, value = token[width + left :], token[2 * width + left :]
-            panel = keys[t // COLUMNS]
-            for k in range(HEAD):
-                panel[k, np.uint64(t % COLUMNS)] = key[k] * f32(math.log2(math.e) / math.sqrt(HEAD))
-            for p in range(HEAD // COLUMNS):
-                for k in range(COLUMNS):
-                    values[p, t, k] = value[p * COLUMNS + k]
+        value_unit = _round_head(qkv, 2 * width + left, rounded)
+        for k in range(HEAD // 2):
+            rounded[tokens, k] = 0  # an odd last token's partner
+        for p in range(HEAD // COLUMNS):
+            for t in range(padded // 2):
+                upper, lower = rounded[2 * t, 8 * p :], rounded[2 * t + 1, 8 * p :]
+                interleave(upper.ctypes.data, lower.ctypes.data, values[p, t].ctypes.data)
+        scale = _round_head(qkv, width + left, rounded)
+        for p in range(len(keys)):
+            for k in range(HEAD // 2):
+                for t in range(COLUMNS):
+                    keys[p, k, t] = rounded[p * COLUMNS + t, k]
+        scale *= _round_head(qkv, left, rounded) * f32(math.log2(math.e) / math.sqrt(HEAD))
         for top in range(0, queries, ROWS):
-            query = qkv[top].ctypes.data + 4 * left
             for p in range(len(keys)):
                 corner = scores.ctypes.data + 4 * COLUMNS * p
-                float_tile(query, qkv.strides[0], keys[p].ctypes.data, HEAD, corner, 4 * padded)
+                short_tile(
+                    rounded[top].ctypes.data,
+                    2 * HEAD,
+                    keys[p].ctypes.data,
+                    HEAD // 2,
+                    corner,
+                    4 * padded,
+                )
             height = min(ROWS, queries - top)
             for r in range(height):
-                totals[r] = _exponentiate(scores[r], tokens)
+                units[r] = exponentiate(scores[r].ctypes.data, padded, scale)
+            for r in range(height):
+                total = units[r] - f32(padded - tokens) * scores[r, tokens - 1]
+                # Each share fits int16, and their sum with the values fits int32.
+                factor = min(f32(32000), f32(2e9 / LEVELS) / total)
+                round_to_shorts(scores[r].ctypes.data, padded, factor, shares + 2 * padded * r)
+                units[r] = value_unit / (factor * total)
             for p in range(HEAD // COLUMNS):
                 corner = mixed.ctypes.data + 4 * COLUMNS * p
-                panel_address = values[p].ctypes.data
-                float_tile(scores.ctypes.data, 4 * padded, panel_address, tokens, corner, 4 * HEAD)
+                short_tile(
+                    shares, 2 * padded, values[p].ctypes.data, (tokens + 1) // 2, corner, 4 * HEAD
+                )
             for r in range(height):
                 target = out[top + r, left:]
                 for k in range(HEAD):
-                    target[k] = mixed[r, k] / totals[r]
+                    target[k] = f32(mixed[r, k]) * units[r]

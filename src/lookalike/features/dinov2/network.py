@@ -23,7 +23,7 @@ VARIANTS = {  # the pinned revision, and the length of a vector
     "dinov2-large": ("47b73eefe95e8d44ec3623f8890bd894b6ea2d6c", 1024),
 }
 SMALL_SOURCE = 64
-SIZE_FOR_SMALL_SOURCES = 140
+SIZE_FOR_SMALL_SOURCES = 154
 
 
 @dataclass(frozen=True)

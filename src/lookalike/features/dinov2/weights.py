@@ -85,13 +85,13 @@ def _position_grid(stored: Array, side: int) -> Array:
 
     The published code samples them without antialiasing. The network learnt to live with that at
     its training size, but at smaller ones it costs up to six points of accuracy, so those grids
-    are shrunk smoothly from the trained one.
+    are shrunk smoothly from the trained one, by a filter that keeps their length.
     """
     stored_side, trained = round(len(stored) ** 0.5), TRAINED_SIZE // PATCH
     along = _bicubic(stored_side, max(side, trained))
     if side < trained:
         along = np.asarray(
-            Image.fromarray(along).resize((stored_side, side), Image.Resampling.BICUBIC)
+            Image.fromarray(along).resize((stored_side, side), Image.Resampling.LANCZOS)
         )
     grid = np.einsum("yi,ijw->yjw", along, stored.reshape(stored_side, stored_side, -1))
     return np.einsum("xj,yjw->yxw", along, grid).reshape(side * side, -1)
