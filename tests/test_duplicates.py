@@ -95,6 +95,17 @@ def test_parts_on_a_plain_ground_are_not_chained(count, side, jitter, defect):
     assert np.bincount(connect(count, pairs)).max() <= max(1, count // 30)
 
 
+@pytest.mark.parametrize("each", [2, 5, 10])
+@pytest.mark.parametrize(("side", "grain"), [(32, 5), (32, 20), (64, 10), (128, 20)])
+def test_a_few_exposures_of_each_scene_are_no_copies(each, side, grain):
+    scenes = np.full((3, each, side, side, 3), 80.0)
+    for number, scene in enumerate(scenes):
+        scene[:, number * side // 4 :][:, : side // 4, side // 4 : -side // 4] = 200
+    scenes += np.random.default_rng(0).normal(0, grain, scenes.shape)
+    images = Images.from_array(np.uint8(np.concatenate(scenes).clip(0, 255)))
+    assert np.bincount(groups_of(images)).max() == 1
+
+
 def test_flat_images_and_digits_are_only_ever_exact_copies():
     levels = np.arange(100, 140, dtype=np.uint8)[:, None, None]
     for samples in (

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -193,3 +195,37 @@ def test_plainly_losing_features_get_only_a_first_look():
     metrics = {(c.features, c.params["metric"]) for c in result.candidates}
     assert result.chosen.features == "hog"
     assert metrics == {("hog", "l1"), ("hog", "l2"), ("pixels", "l2")}
+
+
+def test_resized_copies_of_photos_never_straddle_a_split(real_data, tmp_path):
+    rng = np.random.default_rng(0)
+    shutil.copytree(real_data("flowers"), tmp_path, dirs_exist_ok=True)
+    for path in rng.choice(sorted(tmp_path.rglob("*.jpg")), 30, replace=False):
+        copy = Image.open(path).reduce(2)
+        copy.save(path.with_name(f"copy of {path.name}"), quality=50)
+    result = train(tmp_path, features="pixels", classifier="knn", k=1, metric="l2")
+    side = np.full(330, 99)
+    side[result.plan.training] = result.plan.folds
+    assert 28 <= len(result.plan.duplicates) <= 32
+    assert all(len(set(side[rows])) == 1 for rows in result.plan.duplicates)
+
+
+def test_evaluate_leaves_out_resized_copies_of_fitted_photos(real_data, tmp_path):
+    result = train(real_data("flowers"), features="pixels", classifier="knn", k=1, metric="l2")
+    for name in result.dataset.names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.open(real_data("flowers") / name).reduce(2).save(tmp_path / name)
+    scored = set(lk.evaluate(result.model, tmp_path).rows)
+    assert scored >= set(result.plan.test)
+    assert len(scored & set(result.plan.training)) <= 240 * 2 / 30  # 28 in 30 must be found
+
+
+def test_rows_of_one_group_stay_on_one_side(tmp_path):
+    X, y = blobs(200, classes=2)
+    groups = np.arange(200) // 5
+    np.savez(tmp_path / "grouped.npz", x=X, y=y, groups=groups)
+    plan = train(tmp_path / "grouped.npz", classifier="knn").plan
+    side = np.full(200, 99)
+    side[plan.training] = plan.folds
+    assert len(set(zip(groups, side, strict=True))) == 40
+    assert len(plan.test) == 40

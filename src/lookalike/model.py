@@ -145,7 +145,10 @@ class Model:
         return self.calibration.probabilities(shares), unknown
 
     def fit(self, start: Solution | None = None) -> Self:
-        """This model, fitted to its rows. For kNN, the rows are all there is."""
+        """This model, fitted to its rows. For kNN, the rows are all there is.
+
+        `start` is the solution that was calibrated, if that is not this model's own.
+        """
         if self.classifier == "knn":
             return self
         solution = fit_linear(
@@ -158,7 +161,11 @@ class Model:
             start=start,
             workers=self.workers,
         )
-        return replace(self, weights=solution.weights, bias=solution.bias)
+        calibrated = start.weights if start else self.weights
+        calibration = self.calibration
+        if calibrated is not None:
+            calibration = calibration.carried_over(self.rows.vectors, calibrated, solution.weights)
+        return replace(self, weights=solution.weights, bias=solution.bias, calibration=calibration)
 
     def extended(self, dataset: Dataset, vectors: Array) -> Self:
         """The same settings, fitted on this model's rows and on these, new classes included."""

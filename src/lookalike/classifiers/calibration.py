@@ -36,6 +36,16 @@ class Calibration:
         _, sharpness, floor = min(fits)
         return cls(1 / sharpness, floor)
 
+    def carried_over(self, X: Array, before: Array, after: Array) -> Self:
+        """This calibration of the linear weights `before`, for the weights `after` a refit.
+
+        At one C, more rows give larger scores: in proportion, if the regularisation is strong.
+        """
+        rows = X[:: 1 + X.size // MOST_SCORES].astype(np.float64)
+        rows -= rows.mean(axis=0)
+        old, new = (float(np.std(rows @ (W - W.mean(axis=0)).T)) for W in (before, after))
+        return type(self)(self.temperature * new / old) if old and new else self
+
     def probabilities(self, scores: Array) -> Array:
         logits = scores if self.floor is None else np.log(scores + self.floor)
         return softmax(np.asarray(logits, np.float64) / self.temperature)

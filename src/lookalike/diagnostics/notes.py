@@ -14,7 +14,10 @@ MOST_NAMED = 5
 def plan_notes(dataset: Dataset, plan: Plan) -> list[str]:
     notes = []
     if not len(plan.test):
-        notes.append("There is no test score: no class has two distinct images or groups.")
+        notes.append(
+            "There is no test score, as each class is one image, one group or one set of copies: "
+            "add other images (`lookalike inspect` lists the copies)."
+        )
     elif len(untested := np.setdiff1d(dataset.labels[plan.training], dataset.labels[plan.test])):
         names = listed([dataset.classes[label] for label in untested])
         notes.append(f"Trained on but not evaluated, for want of a test image: {names}.")

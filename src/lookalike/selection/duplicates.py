@@ -4,8 +4,8 @@ Exact copies share a hash. Near copies (resized, recompressed, a little brighter
 signature, a 16 x 16 grey thumbnail with 4 x 4 of colour, and must pass three tests:
 
 1. The same pattern: the thumbnails, less their means and at unit length, are close.
-2. No difference that copying does not explain: in exposure, in colour, or in one spot, as a
-   small defect would be.
+2. No difference that copying does not explain: in exposure, in colour, in one spot, as a small
+   defect would be, or in the fine detail, as two exposures of one scene would be.
 3. They are far closer to each other than to their other neighbours. Among digits, or parts on a
    plain ground, everything is close to everything, and closeness is no sign of copying.
 """
@@ -29,6 +29,8 @@ GAIN = 1.4  # the most that contrast may change, as a factor
 SHIFT = 48  # the most that the mean may change, in grey levels
 TINT = 12  # the most that the colour of a region may change, in levels
 SPOT = 4.5  # the most that one pixel's residual may be, in multiples of the typical one
+DETAIL = 0.65  # the least correlation of the steps from pixel to pixel,
+DETAIL_STEP = 2  # each cut to this many grey levels, so that shared edges can't outweigh the rest
 CROWD = 12  # the neighbour that shows how close mere look-alikes come
 CROWDED = 0.5  # with that neighbour nearer than this, a shifted pattern is another object
 # A copy's distance, as a share of that neighbour's: the closer the crowd, the smaller.
@@ -198,7 +200,8 @@ def _copying_explains(a: Array, b: Array) -> Array:
     gain = contrast_a / contrast_b
 
     # In grey levels, once exposure is evened out. Brightening clips highlights, here and there.
-    residuals = np.abs(pattern_a - pattern_b) * (SIDE * np.minimum(contrast_a, contrast_b))[:, None]
+    greys = np.array([pattern_a, pattern_b]) * (SIDE * np.minimum(contrast_a, contrast_b))[:, None]
+    residuals = np.abs(greys[0] - greys[1])
     allowed = 1.5 + SPOT * np.sqrt(np.square(residuals).mean(axis=1)) + shift / 2
 
     colours = np.array([a[:, GREYS:], b[:, GREYS:]], np.float32).reshape(
@@ -212,7 +215,15 @@ def _copying_explains(a: Array, b: Array) -> Array:
         & (shift <= SHIFT)
         & (residuals.max(axis=1) <= allowed)
         & (tint <= TINT + shift / 2)
+        & _detail_agrees(greys.reshape(2, len(a), SIDE, SIDE))
     )
+
+
+def _detail_agrees(pairs: Array) -> Array:
+    """A copy repeats its original's grain and texture; a look-alike only its large shapes."""
+    steps = np.concatenate([np.diff(pairs, axis=3), np.diff(pairs.swapaxes(2, 3), axis=3)], axis=3)
+    a, b = steps.clip(-DETAIL_STEP, DETAIL_STEP)
+    return 2 * (a * b).sum(axis=(1, 2)) >= DETAIL * (a * a + b * b).sum(axis=(1, 2))
 
 
 def _movement_explains(a: Array, b: Array) -> Array:
