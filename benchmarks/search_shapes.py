@@ -2,8 +2,8 @@
 
     python -m benchmarks.search_shapes [l2|l1]
 
-The data is Gaussian float32, which no projection or pooling can compress. All times include building
-the index. A slow peer is timed on some of the queries, and its search time is scaled up.
+The data is Gaussian float32, which no projection or pooling can compress. Every time includes the
+index's building. A slow peer is timed on some of the queries, and its search time is scaled up.
 """
 
 import sys

@@ -115,7 +115,8 @@ def test_a_pickle_holds_the_rows_and_no_codes(rng):
     X = pixels(rng, 3000, 96)
     index = NeighborIndex(X, "l1", workers=Workers(2, progress=lambda *_: None))
     expected = index.search(X, 3)
-    assert len(saved := pickle.dumps(index)) < X.nbytes + 1000
+    saved = pickle.dumps(index)
+    assert len(saved) < X.nbytes + 1000
     assert_same(pickle.loads(saved).search(X, 3), expected)
 
 

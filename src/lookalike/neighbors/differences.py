@@ -39,7 +39,7 @@ def similar_columns(sample: Array, workers: Workers) -> Array:
 
 @dataclass(frozen=True)
 class Pooling:
-    """A level of the screen: sums over runs of `size` of the `columns`."""
+    """A level of the screen: sums over runs of `size` (a power of 4) of the `columns`."""
 
     size: int
     columns: Array
@@ -51,14 +51,14 @@ class Pooling:
     @classmethod
     def fit(cls, sample: Array, size: int, columns: Array) -> Self:
         """Narrow the windows for as long as less is lost by clipping than is won in rounding."""
-        sums = _pooled(sample[:256], size, columns)
+        sums = _pooled(sample[:256], size, columns, {})
         least, most, mean = sums.min(axis=0), sums.max(axis=0), sums.mean(axis=0)
         squares = np.zeros(len(sums))
         best, lowest, window = None, math.inf, max(float((most - least).max()), 1e-9)
         for _ in range(16):
             low = np.clip(mean - window / 2, least, np.maximum(least, most - window))
             level = cls(size, columns, low, float(np.float32(window / 255)))
-            _, terms = replace(level, size=1).encode(Points(sums, squares))
+            _, terms = replace(level, size=1).encode(Points(sums, squares, {}))
             loss = float((terms[:, 0, TAIL] / 2 - terms[:, 0, OFFSET]).mean())
             if best and loss >= lowest:
                 break
@@ -73,7 +73,7 @@ class Pooling:
 
     def encode(self, points: Points) -> tuple[Array, Array]:
         """The codes (n, bytes) and the terms (n, stages, 3)."""
-        sums = _pooled(points.values, self.size, self.columns)
+        sums = _pooled(points.values, self.size, self.columns, points.pools)
         codes = np.empty(sums.shape, np.uint8)
         terms = np.empty((len(sums), len(self.edges) - 1, 3), np.float32)
         errors, overshoots = np.empty((2, len(sums)))
@@ -87,23 +87,24 @@ class Pooling:
         return codes, terms
 
 
-def _pooled(values: Array, size: int, columns: Array) -> Array:
+def _pooled(values: Array, size: int, columns: Array, known: dict[int, Array]) -> Array:
     if size == 1:
         return values
-    sums = np.zeros((len(values), padded(-(-len(columns) // size))), np.float32)
-    _pool(values, columns.view(np.uint32), size.bit_length() - 1, sums)
-    return sums
+    if size not in known:
+        finer = _pooled(values, size // 4, columns, known)
+        members = columns if size == 4 else np.arange(finer.shape[1], dtype=np.int32)
+        known[size] = np.zeros((len(values), padded(len(members) // 4)), np.float32)
+        _add_fours(finer, members.view(np.uint32).reshape(-1, 4), known[size])
+    return known[size]
 
 
 @kernel(**BARE)
-def _pool(values: Array, columns: Array, shift: int, sums: Array) -> None:
+def _add_fours(values: Array, members: Array, sums: Array) -> None:
     for i in range(len(values)):
-        row, pools = values[i], sums[i]
-        for four in range(len(columns) // 4):
-            j = np.uint64(4 * four)
-            a, b = row[columns[j]], row[columns[j + np.uint64(1)]]
-            c, d = row[columns[j + np.uint64(2)]], row[columns[j + np.uint64(3)]]
-            pools[j >> np.uint64(shift)] += (a + b) + (c + d)
+        row = values[i]
+        for j in range(len(members)):
+            first = row[members[j, 0]] + row[members[j, 1]]
+            sums[i, j] = first + (row[members[j, 2]] + row[members[j, 3]])
 
 
 @kernel(**BARE, fastmath={"reassoc"})

@@ -25,6 +25,7 @@ CLIP = 1e12
 class Points(NamedTuple):
     values: Array  # float32 (n, padded(dims)), zero past `dims`
     squares: Array  # float64 (n,): squared lengths
+    pools: dict[int, Array]  # sums over runs of columns, by their size, as levels ask for them
 
 
 def padded(dims: int, multiple: int = 8) -> int:
@@ -49,7 +50,7 @@ class Frame:
         extent = float(np.median(extents[extents > 0])) if extents.any() else 1.0
         unit = 2.0 ** -max(math.frexp(extent)[1], -400)
 
-        values, squares = cls(median, unit, normalise).place(sample)
+        values, squares, _ = cls(median, unit, normalise).place(sample)
         usual = squares <= 100 * np.quantile(squares, 0.75)  # an outlier would drag the mean along
         typical = values if usual.all() else values[usual]
         mean = typical.mean(axis=0)
@@ -62,7 +63,7 @@ class Frame:
         values[:, len(self.centre) :] = 0
         squares = np.empty(len(rows))
         _place(frozen(rows), frozen(self.centre), self.unit, self.normalise, values, squares)
-        return Points(values, squares)
+        return Points(values, squares, {})
 
 
 @register_jitable(**BARE, fastmath={"reassoc", "contract"})

@@ -12,7 +12,7 @@ from lookalike.errors import LookalikeError, check_choice
 from lookalike.neighbors import small
 from lookalike.neighbors.request import METRICS, NOBODY, Request
 from lookalike.neighbors.rows import as_array, as_groups, as_rows, check_values, kernel_dtype
-from lookalike.workers import Workers, check_gpu
+from lookalike.workers import Workers, check_gpu, single_threaded_blas
 
 if TYPE_CHECKING:  # these load Numba, so they are imported when they are first needed
     from lookalike.neighbors.cluster import ClusterSearcher
@@ -93,13 +93,14 @@ class NeighborIndex:
         A row is left out if its entry in `groups` equals the query's in `query_groups`, or if it is
         farther than `max_distance`. Where fewer than k rows qualify, the rest is (inf, -1).
         """
-        request = self._request(Q, k, groups, query_groups, max_distance)
-        if not len(request.queries):
-            return np.empty((0, k)), np.empty((0, k), np.intp)
-        if self.workers.device == "cpu" and small.spares_loading(self.rows, request):
-            distances, indices = small.search(self.rows, request)
-        else:
-            distances, indices = self._searcher.search(request, self.workers)
+        with single_threaded_blas():  # held once here, rather than by every step
+            request = self._request(Q, k, groups, query_groups, max_distance)
+            if not len(request.queries):
+                return np.empty((0, k)), np.empty((0, k), np.intp)
+            if self.workers.device == "cpu" and small.spares_loading(self.rows, request):
+                distances, indices = small.search(self.rows, request)
+            else:
+                distances, indices = self._searcher.search(request, self.workers)
         if (indices[:, -1] == NOBODY).any():
             vacant = indices == NOBODY
             distances[vacant], indices[vacant] = np.inf, -1

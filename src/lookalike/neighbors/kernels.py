@@ -9,7 +9,7 @@ from lookalike.arrays import Array
 from lookalike.jit import kernel
 from lookalike.neighbors.exact import call_sums, distance
 from lookalike.neighbors.request import COSINE
-from lookalike.neighbors.simd import BARE, I64, generated, lowest_bit, subroutine, types
+from lookalike.neighbors.simd import BARE, lowest_bit, subroutine
 from lookalike.neighbors.tile import PRODUCTS, sift
 from lookalike.neighbors.topk import partition, replace_worst, select
 
@@ -160,8 +160,9 @@ def _refine(pairs: Pairs, family: int, probes: Probes, scratch: Scratch, query: 
     """Settle a query's candidates: the k likeliest first, then those that they don't exclude."""
     bounds, rows = scratch.bounds[query], scratch.candidates[query]
     count, scratch.waiting[query] = scratch.waiting[query], 0
-    start, stop = 0, min(count, pairs.distances.shape[1])
-    select(bounds, rows, np.int64(0), count, stop)
+    k = pairs.distances.shape[1]
+    start, stop = np.int64(0), k if k < count else count
+    select(bounds, rows, start, count, stop)
     limit = np.float32(_limit(pairs, family, probes, query))
     while start < stop:
         for i in range(start, stop):

@@ -69,9 +69,7 @@ class Costs:
         return min(1.0, share * (1 - math.log(share) / 3))
 
     def screening(self, code_bytes: float) -> float:
-        isa = instruction_set()
-        idle = padded(self.batch, isa.height) / self.batch
-        return max((0.7 * code_bytes + 40) * idle / isa.width, code_bytes / (4 * self.batch))
+        return max((0.7 * code_bytes + 40) / instruction_set().width, code_bytes / (4 * self.batch))
 
     def plain(self) -> Estimate:
         code_bytes = self.dims * (2 if self.family == PRODUCTS else 1)
@@ -107,7 +105,7 @@ Reduction = tuple[Frame, Array, list[tuple[Level, float]]]  # with each level's 
 def _poolings(costs: Costs, budget: float, workers: Workers) -> Reduction | None:
     """Pools of 4, 16, 64... columns, the largest first; None if they can't repay their cost."""
     dims = costs.dims
-    if 4 * (3e6 + dims * (2e4 + len(costs.rows) + costs.queries)) > budget:
+    if 4 * (2e7 + dims * (2e4 + len(costs.rows) + costs.queries)) > budget:
         return None
     frame, sample = _frame(costs, 256)
     columns = similar_columns(sample, workers)
@@ -128,7 +126,7 @@ def _principal_axes(costs: Costs, budget: float, workers: Workers) -> Reduction 
     count = dims if 3 * count >= 2 * dims else count
     sample_rows = min(rows, 16 * count, _SAMPLE_VALUES // dims)
     encoding = dims * count / 13
-    fitting = 3e6 + encoding * (5 * sample_rows + 40 * count) + 30 * count**3
+    fitting = 1e7 + encoding * (5 * sample_rows + 40 * count) + 30 * count**3
     if not count or 7 * fitting + 2 * encoding * (rows + costs.queries) > budget:
         return None
     frame, sample = _frame(costs, sample_rows)
@@ -176,7 +174,7 @@ def _pilot(costs: Costs, frame: Frame, workers: Workers) -> Callable[[Level, flo
 def _plan(costs: Costs, frame: Frame, levels: Sequence[Level], cost: float) -> Plan:
     sketch_dims = levels[0].edges[1] // (2 if costs.family == PRODUCTS else 1)
     compact = sketch_dims <= (256 if costs.family == DIFFERENCES else 2 * _FEW_DIMS)
-    repaid = costs.queries * cost > 1000 + 40 * sketch_dims and len(costs.rows) >= 1024
+    repaid = costs.queries * cost > 1000 + 40 * sketch_dims and len(costs.rows) >= 2048
     return Plan(frame, tuple(levels), arranged=bool(compact and repaid))
 
 

@@ -10,7 +10,7 @@ Each stage adds some axes to the dot product, and so tightens the bound. Princip
 tight early; with no axes, y is the point itself. Rounding enters in three ways.
 
 1. The coded point is within e |x| of the true one, where e is the level's `error`. As
-   |r| <= |q| + |q - r|, coded points are at most (1 + e) |q - r| + 2 e |q| apart: the query's limit.
+   |r| <= |q| + |q - r|, coded points are within (1 + e) |q - r| + 2 e |q|: the query's limit.
 2. The part of t^2 that no axis covers is |x|^2 - |y|^2, known to within D = 2.1 e' |x|^2 for the
    projection's error e'. With t at its upper end, (true t_q - true t_r)^2 is at least
    (t_q - t_r)^2 - 2 D_q - 2 D_r, so each row's offset gives up 2 D.
@@ -114,9 +114,11 @@ def _orthonormal(columns: Array) -> Array:
     """Gram-Schmidt by Cholesky, which is many times faster than QR where it is accurate."""
     columns = columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
     gram = columns.T @ columns
-    if np.linalg.eigvalsh(gram)[0] < 1e-6:
+    least = np.linalg.eigvalsh(gram)[0]
+    if least < 1e-12:
         return np.linalg.qr(columns)[0]
-    return columns @ np.linalg.inv(np.linalg.cholesky(gram)).T
+    columns = columns @ np.linalg.inv(np.linalg.cholesky(gram)).T
+    return columns if least > 1e-5 else _orthonormal(columns)
 
 
 @kernel(**BARE, fastmath={"reassoc", "contract"})

@@ -83,10 +83,16 @@ class Shard:
                 source, which = coded, order[span]
             else:
                 source, which = plan.encode(rows[span], workers), order[: span.stop - span.start]
-            word = WORD_BYTES[plan.family]
-            words, packed = source.codes.view(f"u{word}"), codes.view(f"u{word}")
+            words, packed = source.codes.view(np.uint32), codes.view(np.uint32)
             _pack(
-                words, source.terms, which, plan.edges // word, span.start // lanes, packed, terms
+                words,
+                source.terms,
+                which,
+                plan.edges // 4,
+                WORD_BYTES[plan.family] // 4,
+                span.start // lanes,
+                packed,
+                terms,
             )
 
         workers.run(pack, plan.blocks(len(rows)), "" if plan.arranged else step)
@@ -147,21 +153,25 @@ def _pack(
     terms: Array,
     which: Array,
     edges: Array,
+    run: int,
     first_panel: int,
     packed_words: Array,
     packed_terms: Array,
 ) -> None:
+    """Deal the rows `which` across the lanes of panels, `run` 32-bit words at a time."""
     stages, panels, _, lanes = packed_terms.shape
     for start in range(0, len(which), lanes):
         panel = first_panel + start // lanes
         for stage in range(stages):
-            width = edges[stage + 1] - edges[stage]
-            target = packed_words[(edges[stage] * panels + width * panel) * lanes :]
+            first, last = edges[stage], edges[stage + 1]
             for lane in range(lanes):
-                row = which[min(start + lane, len(which) - 1)]
-                source = words[row, edges[stage] :]
-                for j in range(width):
-                    target[np.uint64(j * lanes + lane)] = source[j]
+                filled = start + lane < len(which)
+                row = which[start + lane * filled]
+                place = (first * panels + (last - first) * panel) * lanes + lane * run
+                for j in range(first, last, run):
+                    packed_words[np.uint64(place)] = words[row, np.uint64(j)]
+                    packed_words[np.uint64(place + run - 1)] = words[row, np.uint64(j + run - 1)]
+                    place += lanes * run
                 for term in range(3):
-                    filled = terms[row, stage, term] if start + lane < len(which) else np.nan
-                    packed_terms[stage, panel, term, lane] = filled
+                    value = terms[row, stage, term]
+                    packed_terms[stage, panel, term, lane] = value if filled else np.nan

@@ -54,15 +54,13 @@ def emit_stage(emit: Emitter, family: int, stage: Stage) -> Value:
         # waits for a comparison can hold up every load behind it.
         survivors = emit.variable(I64(0))
         stop = emit.smaller(build.add(start, run), stage.count)
-        with cgutils.for_range_slice(build, start, stop, I64(height)) as (first, _):
-            places = [build.add(first, I64(i)) for i in range(height)]
-            last = build.sub(stop, I64(1))
-            queries = [
-                emit.load(I64, emit.at(stage.live, emit.smaller(p, last), 8)) for p in places
-            ]
-            sums = _emit_sums(emit, family, stage, queries)
-            for place, query, query_sums in zip(places, queries, sums, strict=True):
-                with build.if_then(build.icmp_signed("<", place, stop), likely=True):
+        whole = build.sub(stop, build.urem(build.sub(stop, start), I64(height)))
+        for begin, end, step in ((start, whole, height), (whole, stop, 1)):
+            with cgutils.for_range_slice(build, begin, end, I64(step)) as (first, _):
+                places = [build.add(first, I64(i)) for i in range(step)]
+                queries = [emit.load(I64, emit.at(stage.live, place, 8)) for place in places]
+                sums = _emit_sums(emit, family, stage, queries)
+                for place, query, query_sums in zip(places, queries, sums, strict=True):
                     mask = _emit_test(emit, family, stage, query, query_sums)
                     emit.store(mask, emit.at(stage.masks, place, 8))
                     survives = build.zext(build.icmp_signed("!=", mask, I64(0)), I64)
