@@ -64,8 +64,10 @@ def test_sums_in_16_bits_survive_inputs_aligned_with_the_weights():
     packed = avx2.pack(Weights(matrix, matrix, blocks, zeros, zeros))
     x = np.vstack([matrix.T, -matrix.T, np.sign(matrix.T)]).copy()
     out = np.zeros((len(x) + 6, 16), np.float32)
-    scratch = avx2.Scratch(1, 2, 64)
-    avx2.Transformer(packed)._linear("0.only", native.AS_IS, x, out, scratch, add=False)
+    weights = [packed[f"0.only.{part}"] for part in avx2.LAYER_PARTS]
+    spare = np.zeros((native.BAND, 128), np.uint8), np.zeros(1024, np.float32)
+    kernels = native.Kernels()
+    kernels.bind("linear", x, *x.shape, native.AS_IS, *weights, 16, out, 16, False, *spare)()
     largest = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(matrix, axis=0))
     assert (np.abs(out[: len(x)] - x @ matrix) <= 0.03 * largest).all()  # a wrap would be about 1
 

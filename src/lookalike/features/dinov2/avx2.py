@@ -2,6 +2,8 @@
 
 import math
 import threading
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +13,7 @@ from lookalike.features.dinov2.native import AS_IS, BAND, COLUMNS, GELU, NORMALI
 from lookalike.features.dinov2.quantise import RUN, quantise
 from lookalike.features.dinov2.weights import EPSILON, HEAD, PATCH, Weights
 
+LAYER_PARTS = ("gain", "panels", "starts", "scales", "bias")
 TOKENS_A_PASS = 256  # enough to repay reading the weights, few enough to stay in the cache
 
 
@@ -45,19 +48,6 @@ def pack(weights: Weights) -> dict[str, Array]:
     return {name: np.ascontiguousarray(array) for name, array in packed.items()}
 
 
-class Scratch:
-    """One thread's working arrays. Tiles run past the last row; no real row depends on those."""
-
-    def __init__(self, images: int, tokens: int, width: int) -> None:
-        rows = images * tokens + ROWS
-        self.patches = _aligned((rows, 3 * PATCH**2), np.int16)
-        self.x, self.qkv, self.mixed, self.hidden = (
-            _aligned((rows, times * width), np.float32) for times in (1, 3, 1, 4)
-        )
-        self.for_linear = _aligned((BAND, 4 * width), np.uint8), _aligned((8 * width,), np.float32)
-        self.for_attention = [_aligned((tokens + 2 * COLUMNS, HEAD), np.int16) for _ in range(7)]
-
-
 class Transformer:
     """uint8 images (n, size, size, 3) in, class tokens out. Threads may share one."""
 
@@ -65,52 +55,78 @@ class Transformer:
         self.arrays = {name: _aligned(array.shape, array.dtype) for name, array in packed.items()}
         for name, array in packed.items():
             self.arrays[name][...] = array
-        self.depth = sum(name.endswith("qkv.bias") for name in packed)
-        self.tokens, self.width = packed["positions"].shape
         self.kernels = Kernels()
-        self.this_thread = threading.local()
+        self.passes = threading.local()
 
     def __call__(self, images: Array) -> Array:
-        step = max(1, TOKENS_A_PASS // self.tokens)
-        if not hasattr(self.this_thread, "scratch"):
-            self.this_thread.scratch = Scratch(step, self.tokens, self.width)
-        passes = spans(len(images), step)
-        x = np.vstack([self._forward(images[span], self.this_thread.scratch) for span in passes])
+        step = max(1, TOKENS_A_PASS // len(self.arrays["positions"]))
+        x = np.vstack([self._forward(images[span]) for span in spans(len(images), step)])
         x /= np.sqrt(x.var(axis=1, keepdims=True) + EPSILON)
         return x * self.arrays["gain"] + self.arrays["bias"]
 
-    def _forward(self, images: Array, s: Scratch) -> Array:
-        """The class tokens, centred."""
-        count, side = len(images), images.shape[1] // PATCH
-        tokens, width, rows = self.tokens, self.width, count * self.tokens
-        grid = images.reshape(count, side, PATCH, side, 3 * PATCH).swapaxes(2, 3)
-        s.patches[:rows].reshape(count, tokens, -1)[:, 1:] = grid.reshape(count, tokens - 1, -1)
-        self.kernels(
-            "multiply", s.patches, rows, 3 * PATCH**2, self.arrays["patches"], s.mixed, width
-        )
-        s.x[:rows] = s.mixed[:rows].view(np.int32)
-        s.x[:rows] *= self.arrays["patch_units"]
-        s.x[:rows].reshape(count, tokens, width)[...] += self.arrays["positions"]
+    def _forward(self, images: Array) -> Array:
+        passes, key = vars(self.passes), str(len(images))
+        if key not in passes:
+            passes[key] = Pass(self.arrays, self.kernels, len(images))
+        return passes[key](images)
 
-        for block in range(self.depth):
-            self._linear(f"{block}.qkv", NORMALISED, s.x[:rows], s.qkv, s, add=False)
+
+class Pass:
+    """One thread's working arrays for `count` images, and the kernel calls bound to them."""
+
+    def __init__(self, arrays: dict[str, Array], kernels: Kernels, count: int) -> None:
+        self.arrays, self.kernels = arrays, kernels
+        tokens, width = arrays["positions"].shape
+        rows = count * tokens
+        # Tiles run past the last row. No real row depends on those.
+        patches = _aligned((rows + ROWS, 3 * PATCH**2), np.int16)
+        x, qkv, mixed, hidden = (
+            _aligned((rows + ROWS, times * width), np.float32) for times in (1, 3, 1, 4)
+        )
+        self.spare = _aligned((BAND, 4 * width), np.uint8), _aligned((8 * width,), np.float32)
+        spare = [_aligned((tokens + 2 * COLUMNS, HEAD), np.int16) for _ in range(7)]
+        self.patches = patches[:rows].reshape(count, tokens, -1)[:, 1:]
+        self.class_tokens = x[:count]
+
+        sums, grid = (array[:rows].reshape(count, tokens, width) for array in (mixed, x))
+        self.steps: list[Callable[[], object]] = [
+            kernels.bind("multiply", patches, rows, 3 * PATCH**2, arrays["patches"], sums, width),
+            partial(np.copyto, grid, sums.view(np.int32)),
+            partial(np.multiply, grid, arrays["patch_units"], out=grid),
+            partial(np.add, grid, arrays["positions"], out=grid),
+        ]
+        depth = sum(name.endswith("qkv.bias") for name in arrays)
+        for block in range(depth):
+            self.steps.append(self._linear(f"{block}.qkv", NORMALISED, x[:rows], qkv, add=False))
             queries = tokens
-            if block == self.depth - 1:  # only the class token is read after this block
-                s.x[:count] = s.x[:rows:tokens]
+            if block == depth - 1:  # only the class token is read after this block
+                self.steps.append(partial(np.copyto, self.class_tokens, grid[:, 0]))
                 queries, rows = 1, count
             for i in range(count):
-                qkv, mixed = s.qkv[i * tokens :], s.mixed[i * queries :]
-                self.kernels("attend", qkv, tokens, queries, mixed, width, *s.for_attention)
-            self._linear(f"{block}.mix", AS_IS, s.mixed[:rows], s.x, s, add=True)
-            self._linear(f"{block}.widen", NORMALISED, s.x[:rows], s.hidden, s, add=False)
-            self._linear(f"{block}.narrow", GELU, s.hidden[:rows], s.x, s, add=True)
-        return s.x[:count] - s.x[:count].mean(axis=1, keepdims=True)
+                own = qkv[i * tokens :], tokens, queries, mixed[i * queries :], width
+                self.steps.append(kernels.bind("attend", *own, *spare))
+            self.steps += [
+                self._linear(f"{block}.mix", AS_IS, mixed[:rows], x, add=True),
+                self._linear(f"{block}.widen", NORMALISED, x[:rows], hidden, add=False),
+                self._linear(f"{block}.narrow", GELU, hidden[:rows], x, add=True),
+            ]
 
-    def _linear(self, layer: str, first: int, x: Array, out: Array, s: Scratch, add: bool) -> None:
-        parts = ("gain", "panels", "starts", "scales", "bias")
-        weights = (self.arrays[f"{layer}.{part}"] for part in parts)
-        self.kernels(
-            "linear", x, *x.shape, first, *weights, RUN // 4, out, out.shape[1], add, *s.for_linear
+    def __call__(self, images: Array) -> Array:
+        """The class tokens, centred."""
+        side = images.shape[1] // PATCH
+        grid = images.reshape(len(images), side, PATCH, side, 3 * PATCH).swapaxes(2, 3)
+        self.patches[...] = grid.reshape(self.patches.shape)
+        for step in self.steps:
+            step()
+        return self.class_tokens - self.class_tokens.mean(axis=1, keepdims=True)
+
+    def _linear(
+        self, layer: str, first: int, x: Array, out: Array, add: bool
+    ) -> Callable[[], None]:
+        weights = (self.arrays[f"{layer}.{part}"] for part in LAYER_PARTS)
+        target = out, out.shape[1], add
+        return self.kernels.bind(
+            "linear", x, *x.shape, first, *weights, RUN // 4, *target, *self.spare
         )
 
 

@@ -5,7 +5,8 @@ Importing Numba and waking its own cache takes longer than all the rest of a pre
 
 import ctypes
 import os
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -32,7 +33,7 @@ def machine_code() -> bytes:
 
 
 class Kernels:
-    """Calls the functions of `kernels`, without the GIL. An array is passed as its address."""
+    """The functions of `kernels`, which run without the GIL for as long as this object lives."""
 
     def __init__(self) -> None:
         code = llvm.ObjectFileRef.from_data(machine_code())
@@ -43,9 +44,13 @@ class Kernels:
             name: ctypes.CFUNCTYPE(None)(self.engine.get_function_address(name)) for name in ENTRIES
         }
 
-    def __call__(self, name: str, *arguments: Array | int) -> None:
-        words = (x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments)
-        self.functions[name](*map(ctypes.c_int64, words))
+    def bind(self, name: str, *arguments: Array | int) -> Callable[[], None]:
+        """A call that is ready to make. A `data_as` pointer keeps its array alive."""
+        words = [
+            x.ctypes.data_as(ctypes.c_void_p) if isinstance(x, np.ndarray) else ctypes.c_int64(x)
+            for x in arguments
+        ]
+        return partial(self.functions[name], *words)
 
 
 def _compile() -> bytes:
