@@ -1,0 +1,129 @@
+"""Minimising |W|^2 / 2 + C * (a smooth loss), in rounds of preconditioned L-BFGS.
+
+A round measures the curvature, sets aside the rows where the loss is nearly straight (they add a
+constant to the gradient), and descends on the rest. A line search over all rows then confirms
+the round's move, so a poor choice of rows costs time and nothing else.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from lookalike.arrays import Array
+from lookalike.classifiers.descent import Memory, Preconditioner, search_line
+from lookalike.classifiers.design import NOT_FINITE, Problem, squared_weights
+from lookalike.classifiers.terms import Terms
+from lookalike.errors import LookalikeError
+
+FIRST_ROUND = 6  # iterations: far from the optimum, the curvature changes quickly
+ROUND = 30
+ROUND_GAIN = 0.01  # a round also ends when the expected decrease has fallen by this factor
+LARGEST_SUBSET = 0.6
+LEAST_SUBSET_WORK = 2e6  # multiplications in a pass, below which a subset saves nothing
+
+
+class Solver(ABC):
+    """`parameters` is (classes, width + 1): the weights in the design's coordinates, then the bias.
+
+    `certificate` bounds or estimates how far the objective is above its minimum, as a share of it.
+    """
+
+    def __init__(
+        self, problem: Problem, C: float, tolerance: float, start: Array, smoothing: float
+    ) -> None:
+        self.design, self.C, self.tolerance = problem.design, C, tolerance
+        self.terms = Terms(problem, smoothing)
+        self.parameters = start
+        self.memory = Memory(start.size)
+        self.iterations = 0
+        self.certificate = np.inf
+        self.bends = np.zeros(problem.n_classes)
+        self.warm = bool(start.any())
+
+    @abstractmethod
+    def review(self) -> float:
+        """Set `certificate`, and return the `decrease` at which the next round ends."""
+
+    @abstractmethod
+    def bending(self) -> Array:
+        """The loss's second derivative by each class's score, summed over the rows."""
+
+    @abstractmethod
+    def bending_rows(self) -> Array:
+        """Whether each row should take part in the next round."""
+
+    def steps(self, limit: int) -> Iterator[None]:
+        """Solve, pausing after each of at most `limit` iterations."""
+        if self.warm:
+            self.terms.aim(self.parameters)
+        self.loss_gradient = self.terms.step(1.0)
+        if not np.isfinite(self.loss_gradient).all():
+            raise LookalikeError(NOT_FINITE)
+        self.look_around()
+        while True:
+            goal = self.review()
+            if self.certificate <= self.tolerance or self.iterations >= limit:
+                return
+            length = ROUND if self.iterations or self.warm else FIRST_ROUND
+            yield from self._round(goal, min(length, limit - self.iterations))
+            self.look_around()
+
+    def look_around(self) -> None:
+        """Measure the curvature over all rows, and choose the next direction."""
+        self.bends = self.bending()
+        spectrum = self.design.spectrum(self.iterations, self.terms.n_classes)
+        self.precondition = Preconditioner(spectrum, self.C * self.bends)
+        self.gradient = self._with_penalty(self.loss_gradient)
+        self.direction = self.memory.direction(self.gradient, self.precondition)
+
+    @property
+    def decrease(self) -> float:
+        """What the objective would lose if L-BFGS's picture of it were true."""
+        return abs(np.vdot(self.gradient, self.direction)) / 2
+
+    @property
+    def penalty(self) -> float:
+        return squared_weights(self.parameters) / 2
+
+    def _round(self, goal: float, length: int) -> Iterator[None]:
+        origin, origin_gradient = self.parameters, self.gradient
+        terms, set_aside = self.terms, np.zeros_like(origin)
+        if len(terms.rows) * origin.size > LEAST_SUBSET_WORK:
+            chosen = self.bending_rows()
+            if 0 < chosen.mean() < LARGEST_SUBSET:
+                terms = terms.subset(chosen)
+                set_aside = self.loss_gradient - terms.step(0.0)
+        for _ in range(length):
+            step = self._advance(terms, self.direction, set_aside)
+            before, self.gradient = self.gradient, self._with_penalty(self.loss_gradient)
+            self.memory.add(step, self.gradient - before, self.precondition)
+            self.direction = self.memory.direction(self.gradient, self.precondition)
+            self.iterations += 1
+            yield
+            if self.decrease <= goal:
+                break
+        self.last_move = self.parameters - origin
+        if terms is not self.terms:
+            self.parameters, self.gradient = origin, origin_gradient
+            self._advance(self.terms, self.last_move, np.zeros_like(origin))
+
+    def _advance(self, terms: Terms, direction: Array, set_aside: Array) -> Array:
+        """Go to the lowest point along `direction`, and return the step."""
+        terms.aim(direction)
+        along = direction.copy()
+        along[:, -1] = 0
+        level = np.vdot(along, self.parameters) + self.C * np.vdot(direction, set_aside)
+        rise = np.vdot(along, along)
+        t = search_line(
+            lambda t: level + t * rise + self.C * terms.slope(t), np.vdot(self.gradient, direction)
+        )
+        step = t * direction
+        self.parameters = self.parameters + step
+        self.loss_gradient = terms.step(t) + set_aside
+        return step
+
+    def _with_penalty(self, loss_gradient: Array) -> Array:
+        gradient = self.C * loss_gradient
+        gradient[:, :-1] += self.parameters[:, :-1]
+        return gradient
