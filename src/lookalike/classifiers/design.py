@@ -28,6 +28,7 @@ MOST_TILED_CLASSES = 100  # with more, BLAS repays the copy that it makes
 
 # What a decomposition's cost is weighed against.
 PASSES_A_FIT = 20
+QUICK_FIT = 30  # iterations, within which most fits end
 ITERATION_OVERHEAD = 5e6  # the multiplications that take as long as an iteration's Python
 
 NOT_FINITE = "The vectors hold NaN, infinity or values too large to multiply: mend or scale them."
@@ -82,7 +83,7 @@ class Design:
     def spectrum(self, iterations: int, n_classes: int) -> Spectrum:
         """Principal axes: a few at first, and more of them once a fit has spent what they cost."""
         n, d = self.X.shape
-        spent = iterations * (2 * n * d * n_classes + ITERATION_OVERHEAD)
+        spent = (iterations - QUICK_FIT) * (2 * n * d * n_classes + ITERATION_OVERHEAD)
         rank = min(d, max(16, min(n // 16, FIRST_AXES)))
         dtype, level = self.dtype, 0
         while not level or rank < min(n, d, MOST_AXES):

@@ -20,7 +20,7 @@ FIRST_ROUND = 6  # iterations: far from the optimum, the curvature changes quick
 ROUND = 30
 ROUND_GAIN = 0.01  # a round also ends when the expected decrease has fallen by this factor
 LARGEST_SUBSET = 0.6
-LEAST_SUBSET_WORK = 2e6  # multiplications in a pass, below which a subset saves nothing
+LEAST_SUBSET_WORK = 8e5  # multiplications in a pass, below which a subset saves nothing
 
 
 class Solver(ABC):
