@@ -148,8 +148,8 @@ def sizes():
     dataset = cifar(TRAIN, 1000)
     row = table("features", "5-fold accuracy on 1,000 images")
     for name, size in [
-        *(("dinov2-small", size) for size in (98, 140, 224)),
-        ("dinov2-base", 140),
+        *(("dinov2-small", size) for size in (112, 154, 224)),
+        ("dinov2-base", 154),
         ("hf:microsoft/resnet-50", None),
     ]:
         embedder = lk.Embedder(name, size)
@@ -171,7 +171,9 @@ def export():
     ):
         for features in ("pixels", "dinov2-small"):
             for classifier in ("knn", "softmax"):
-                model = lk.train(training, features=features, classifier=classifier).model
+                model = lk.train(
+                    training, features=features, classifier=classifier, save=False
+                ).model
                 lk.export_onnx(model, f"{name}-{features}-{classifier}.onnx")
                 session = onnxruntime.InferenceSession(f"{name}-{features}-{classifier}.onnx")
                 labels = [session.run(None, {"image": x})[0].argmax() for x in arrays]

@@ -120,6 +120,15 @@ def test_int8_stays_near_float32_on_every_cpu(photos, monkeypatch):
         assert cosines(a, b).mean() > 0.99
 
 
+def test_the_huge_activations_of_a_wider_network_survive_onnx_runtime(photos, hub_model):
+    weights = read_weights(hub_model("facebook/dinov2-base") / "model.safetensors", 112)
+    image = np.array(Image.fromarray(photos[1]).resize((112, 112)))
+    session = runtime.open_session(build_graph(weights, 112, False).SerializeToString())
+    assert (
+        cosines(session.run(None, {"image": image[None]})[0], naive_network(weights, image)) > 0.98
+    )
+
+
 def test_a_vector_depends_on_neither_batch_nor_threads(photos, tmp_path):
     images = lk.load_dataset([photo(32, 32, seed) for seed in range(6)], [0, 1] * 3).samples
     features = lk.Embedder().fit(images).features_

@@ -15,6 +15,7 @@ from lookalike.features.dinov2.network import VARIANTS, Dinov2, choose_dinov2
 from lookalike.features.framing import Framing
 from lookalike.features.hog import Hog
 from lookalike.features.hub_model import HubModel, choose_hub_model
+from lookalike.features.network import Network
 from lookalike.features.own_encoder import choose_own_encoder, own_encoder
 from lookalike.features.pixels import Pixels
 
@@ -44,6 +45,8 @@ def choose_features(
     if name == "vectors" and isinstance(samples, Vectors):
         return GivenVectors(samples.array.shape[1])
     images = require_images(samples, name)
+    if not len(images):
+        raise LookalikeError(f"There are no images to compute {name} from: give at least one.")
     if size is not None:
         if not isinstance(size, Integral) or not 1 <= size <= LARGEST_SIZE:
             raise LookalikeError(f"--size must be from 1 to {LARGEST_SIZE} pixels, not {size!r}.")
@@ -69,4 +72,5 @@ def restore_features(settings: dict[str, Any], arrays: dict[str, Array]) -> Feat
     framing = Framing(**fields.pop("framing"))
     if kind == "onnx":
         return Backbone(own_encoder(arrays["encoder"].tobytes(), **fields), framing)
-    return Backbone({"dinov2": Dinov2, "hf": HubModel}[kind](**fields), framing)
+    networks: dict[str, type[Network]] = {"dinov2": Dinov2, "hf": HubModel}
+    return Backbone(networks[kind](**fields), framing)

@@ -66,6 +66,8 @@ def _load(network: Network, runtime: str) -> Encoder:
 def _suits_avx2(network: Network) -> bool:
     if not isinstance(network, Dinov2) or network.float32:
         return False
+    if network.variant == "dinov2-large":  # one of its layers needs float32: see `build_graph`
+        return False
     from lookalike.features.dinov2.native import machine_code
 
     with _compiling:

@@ -7,19 +7,32 @@ from lookalike.features.dinov2.quantise import quantise
 from lookalike.features.dinov2.weights import EPSILON, HEAD, PATCH, Linear, Weights
 from lookalike.features.graph import BYTE, FLOAT, RUNTIME_DOMAIN, Graph
 
+SMALL_WIDTH = 384
+GELU_DIP = np.float32(0.17)  # the size of its most negative value
+
 
 def build_graph(weights: Weights, size: int, float32: bool) -> onnx.ModelProto:
     """One image to its class token. Only one, since activations are scaled by the tensor."""
     g = Graph("dinov2")
     side, width = size // PATCH, len(weights.gain)
 
-    def linear(layer: Linear, x: str) -> str:
+    def linear(layer: Linear, x: str, exact: bool = float32) -> str:
         if layer.gain is not None:
             x = g("LayerNormalization", x, layer.gain, epsilon=EPSILON)
-        if float32:
+        if exact:
             return g("Add", g("MatMul", x, layer.matrix), layer.bias)
         codes, scales = quantise(layer.matrix)
         return g("DynamicQuantizeMatMul", x, codes, scales, "", layer.bias, domain=RUNTIME_DOMAIN)
+
+    def narrow(layer: Linear, x: str) -> str:
+        if float32 or width <= SMALL_WIDTH:
+            return linear(layer, x)
+        if layer is weights.blocks[0]["narrow"]:  # in the large network, its terms nearly cancel
+            return linear(layer, x, exact=True)
+        # The wider networks give a few tokens huge values, whose scale would erase all the others.
+        peak = g("Max", g("ReduceMax", x, [2]), GELU_DIP)
+        unbiased = Linear(layer.matrix, np.zeros_like(layer.bias))
+        return g("Add", g("Mul", linear(unbiased, g("Div", x, peak)), peak), layer.bias)
 
     def first_token(x: str) -> str:
         return g("Slice", x, [0], [1], [1])
@@ -40,6 +53,6 @@ def build_graph(weights: Weights, size: int, float32: bool) -> onnx.ModelProto:
         hidden = g(
             "Gelu" if float32 else "FastGelu", linear(block["widen"], x), domain=RUNTIME_DOMAIN
         )
-        x = g("Add", x, linear(block["narrow"], hidden))
+        x = g("Add", x, narrow(block["narrow"], hidden))
     x = g("LayerNormalization", x, weights.gain, weights.bias, epsilon=EPSILON)
     return g.finish("vector", g("Reshape", x, [1, width]), (1, width))

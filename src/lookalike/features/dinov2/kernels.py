@@ -29,9 +29,8 @@ from lookalike.features.dinov2.tiles import byte_tile, prefetch_tile, scale_tile
 from lookalike.features.dinov2.weights import EPSILON, HEAD
 
 OPTIONS = {"fastmath": True, "error_model": "numpy"}
-Floats: TypeAlias = (
-    Any  # a pointer, as are Bytes and Ints; an array that only tiles read arrives as an int
-)
+# Pointers. An array that only the intrinsics touch arrives as an int, its address.
+Floats: TypeAlias = Any
 Bytes: TypeAlias = Any
 Ints: TypeAlias = Any
 TYPES = {
@@ -42,10 +41,10 @@ TYPES = {
 
 
 def exported(function: Callable[..., None]) -> Any:
+    """Compile a C function whose signature follows the annotations."""
     parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
-    return cfunc(types.void(*(TYPES.get(kind, types.int64) for kind in parameters)), **OPTIONS)(
-        function
-    )
+    signature = types.void(*(TYPES.get(kind, types.int64) for kind in parameters))
+    return cfunc(signature, **OPTIONS)(function)
 
 
 # The normal distribution function is 1/2 + x * p(x^2) within 1e-4, out to where it is flat.
