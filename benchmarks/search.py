@@ -2,8 +2,8 @@
 
     python -m benchmarks.search [l1 l2 peers embeddings fashion one hostile]
 
-Our times include building the index; a peer's are for its search alone. A slow peer is timed on some
-of the queries, and scaled up. cifar10-dinov2.npz is made by `lookalike embed`.
+Our times include building the index; a peer's are for its search alone. A slow peer is timed on
+some of the queries, and scaled up. cifar10-dinov2.npz is made by `lookalike embed`.
 """
 
 import gzip

@@ -41,11 +41,12 @@ def peer_seconds(build, search, Q, limit):
     building, index = timed(build)
     if building > limit:
         return np.inf
-    few = Q[: max(256, len(Q) // 10)]
-    searching = timed(lambda: search(index, few))[0] * len(Q) / len(few)
-    if building + searching < 0.1:
-        return timed(lambda: search(build(), Q), repeats=3)[0]
-    return building + searching
+    if len(Q) > 2048:
+        searching = timed(lambda: search(index, Q[:1024]))[0] * len(Q) / 1024
+        if searching > 3:
+            return building + searching
+    seconds = building + timed(lambda: search(index, Q))[0]
+    return min(seconds, timed(lambda: search(build(), Q), 3)[0]) if seconds < 0.1 else seconds
 
 
 def compare(X, Q, metric):
@@ -62,9 +63,10 @@ def compare(X, Q, metric):
     theirs = flat().search(Q[:3], K)[0] ** (0.5 if metric == "l2" else 1)
     np.testing.assert_allclose(distances[:3], theirs, rtol=1e-3, atol=2e-3)  # FAISS rounds
 
+    jobs = -1 if len(Q) > 2048 else None  # starting its threads takes 10 ms
     by_faiss = peer_seconds(flat, lambda index, Q: index.search(Q, K), Q, np.inf)
     by_sklearn = peer_seconds(
-        lambda: NearestNeighbors(n_neighbors=K, metric=metric, n_jobs=-1).fit(X),
+        lambda: NearestNeighbors(n_neighbors=K, p=int(metric[1]), n_jobs=jobs).fit(X),
         lambda index, Q: index.kneighbors(Q),
         Q,
         by_faiss,

@@ -83,7 +83,12 @@ class Workers:
         """
         if self.client is None:
             return make(*arguments)
-        return self.client.submit(make, *arguments, pure=False)
+        import dask
+
+        # Dask warns of large arguments and advises scattering them, but scattered data dies with
+        # its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return self.client.submit(make, *arguments, pure=False)
 
     def spread(
         self, task: Callable[..., Output], items: Sequence[tuple[Any, ...]], step: str = ""

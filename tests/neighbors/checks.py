@@ -31,7 +31,7 @@ def forced(name):
         levels = []
         if costs.family == PRODUCTS:
             if name != "plain":
-                count = min(padded(costs.dims), 8 if name == "cascade" else 40)
+                count = min(padded(costs.dims), 8 if name == "cascade" else 168)
                 levels = [Projection.principal(sample, costs.dims, count, workers)]
             plain = Projection(costs.dims)
         else:

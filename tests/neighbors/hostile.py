@@ -33,6 +33,11 @@ def near_ties(rng, rows, queries, dims):
     return X + 3, np.full((queries, dims), 3.0) + 1e-15 * rng.integers(0, 9, (queries, dims))
 
 
+def spikes(rng, data):
+    """Each row has all its length in a column or two, which strains codes that are scaled by it."""
+    return data * (rng.random(data.shape) < 2 / data.shape[1]) + 1e-3 * data
+
+
 def copies(rng, data):
     return data[rng.integers(0, 20, len(data))] * (1 + 1e-7 * rng.integers(0, 3, (len(data), 1)))
 
@@ -50,6 +55,7 @@ HOSTILE = {
     "row scales far apart": both(row_scales),
     "two distant clusters": both(lambda rng, d: d + 1e5 * rng.integers(0, 2, (len(d), 1))),
     "half the rows zero": both(lambda rng, data: data * rng.integers(0, 2, (len(data), 1))),
+    "spikes": both(spikes),
     "tiny values": both(lambda rng, data: data * 1e-60),
     "one outlier": one_outlier,
     "far queries": far_queries,

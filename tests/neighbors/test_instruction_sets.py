@@ -80,4 +80,5 @@ def test_each_cpu_gets_its_own_instructions(isa, triple, cpu, differences, produ
     for instruction in (differences, products):
         assert len(re.findall(instruction, tiles)) >= 2 * isa.height
         assert re.search(instruction, sums)
+    assert triple == "aarch64" or len(re.findall("vpmaddubsw", tiles)) >= 2 * isa.height
     assert not re.search("fmadd|fmla", sums)

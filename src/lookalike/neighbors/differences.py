@@ -45,7 +45,6 @@ class Pooling:
     columns: Array
     low: Array  # float32: where each pool's window starts
     step: float
-    family = DIFFERENCES
     error = 256 * ROUNDING
 
     @classmethod
@@ -70,6 +69,10 @@ class Pooling:
     def edges(self) -> Array:
         """The bytes of the code at which stages start, and its end."""
         return np.array([*range(0, len(self.low), 8 * MOST_STEPS), len(self.low)])
+
+    @property
+    def families(self) -> list[int]:
+        return [DIFFERENCES] * (len(self.edges) - 1)
 
     def encode(self, points: Points) -> tuple[Array, Array]:
         """The codes (n, bytes) and the terms (n, stages, 3)."""

@@ -67,7 +67,7 @@ class Frame:
 
 
 @register_jitable(**BARE, fastmath={"reassoc", "contract"})
-def _square(row: Array) -> float:
+def square(row: Array) -> float:
     total = 0.0
     for j in range(len(row)):
         total += np.float64(row[j]) * np.float64(row[j])
@@ -79,8 +79,8 @@ def _place(
     rows: Array, centre: Array, unit: float, normalise: bool, values: Array, squares: Array
 ) -> None:
     for i in range(len(rows)):
-        shrink = 1 / math.sqrt(max(_square(rows[i]), 1e-300)) if normalise else 1.0
+        shrink = 1 / math.sqrt(max(square(rows[i]), 1e-300)) if normalise else 1.0
         for j in range(rows.shape[1]):
             value = np.float32((rows[i, j] * shrink - centre[j]) * unit)
             values[i, j] = min(max(value, np.float32(-CLIP)), np.float32(CLIP))
-        squares[i] = _square(values[i])
+        squares[i] = square(values[i])

@@ -34,7 +34,7 @@ class Pairs(NamedTuple):
 class Packed(NamedTuple):
     """A shard's codes, stage by stage and panel by panel."""
 
-    family: int
+    families: Array  # (stages,)
     edges: Array  # (stages + 1,): the bytes of a code at which stages start
     fresh: Array  # (stages,): whether a stage is the first of its level
     codes: Array
@@ -69,7 +69,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def create(cls, queries: int, lanes: int, capacity: int) -> Self:
-        visitors, kept, masks, waiting = np.zeros((4, queries + 1), np.int64)
+        visitors, kept, masks, waiting = np.zeros((4, queries), np.int64)
         return cls(
             np.empty(queries, np.float32),
             np.empty((queries, 2, lanes), np.float32),
@@ -183,7 +183,7 @@ def screen(pairs: Pairs, packed: Packed, probes: Probes, scratch: Scratch) -> No
     queries = len(pairs.queries)
     visitors, kept, limits = scratch.visitors, scratch.kept, scratch.limits
     for query in range(queries):
-        limits[query] = _limit(pairs, packed.family, probes, query)
+        limits[query] = _limit(pairs, packed.families[0], probes, query)
 
     for turn in range(len(probes.horizons) - 1):
         near, far = probes.horizons[turn], probes.horizons[turn + 1]
@@ -204,7 +204,7 @@ def screen(pairs: Pairs, packed: Packed, probes: Probes, scratch: Scratch) -> No
                     width = packed.edges[stage + 1] - start
                     scratch.work[0] += count * width * lanes
                     count = sift(
-                        packed.family,
+                        packed.families[stage],
                         packed.codes[(start * panels + width * panel) * lanes :],
                         packed.terms[stage, panel],
                         width,
@@ -223,7 +223,7 @@ def screen(pairs: Pairs, packed: Packed, probes: Probes, scratch: Scratch) -> No
                 for i in range(count):
                     query, mask = kept[i], scratch.masks[i]
                     if _enlist(pairs, scratch, query, mask, packed.order[panel * lanes :]):
-                        _refine(pairs, packed.family, probes, scratch, query)
+                        _refine(pairs, packed.families[0], probes, scratch, query)
 
         for query in range(queries):
-            _refine(pairs, packed.family, probes, scratch, query)
+            _refine(pairs, packed.families[0], probes, scratch, query)

@@ -35,7 +35,11 @@ class Plan:
 
     @property
     def family(self) -> int:
-        return self.levels[0].family
+        return self.levels[0].families[0]
+
+    @cached_property
+    def families(self) -> Array:
+        return np.concatenate([level.families for level in self.levels])
 
     @cached_property
     def edges(self) -> Array:

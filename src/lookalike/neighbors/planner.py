@@ -123,10 +123,11 @@ def _principal_axes(costs: Costs, budget: float, workers: Workers) -> Reduction 
     uses = rows * costs.queries / (rows + costs.queries)
     count = padded(round(1.2 * math.sqrt(uses) * costs.request.k**0.12), 32)
     count = min(count, 256, _SAMPLE_VALUES // (4 * dims) // 32 * 32, rows // 128 * 32)
-    count = dims if 3 * count >= 2 * dims else count
-    sample_rows = min(rows, 16 * count, _SAMPLE_VALUES // dims)
+    count = dims if dims <= min(3 * count, 640) else count
+    sample_rows = min(rows, 16 * count, 4096, _SAMPLE_VALUES // dims)
     encoding = dims * count / 13
-    fitting = 1e7 + encoding * (5 * sample_rows + 40 * count) + 30 * count**3
+    products, algebra = (1, 1.5) if count == dims else (4, 10 + 3 * dims / max(count, 1))
+    fitting = 1e7 + products * encoding * sample_rows + algebra * count**3
     if not count or 7 * fitting + 2 * encoding * (rows + costs.queries) > budget:
         return None
     frame, sample = _frame(costs, sample_rows)

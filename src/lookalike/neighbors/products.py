@@ -1,4 +1,4 @@
-"""Lower bounds on L2 (and so on cosine) from 16-bit codes.
+"""Lower bounds on L2 (and so on cosine) from integer codes.
 
 Let y be a point's coordinates on orthonormal axes, and t the length of all that they leave out.
 By Pythagoras and the triangle inequality, for the first s axes,
@@ -7,7 +7,7 @@ By Pythagoras and the triangle inequality, for the first s axes,
                =   |y_q|^2 + |y_r|^2 - 2 y_q . y_r + (t_q - t_r)^2.
 
 Each stage adds some axes to the dot product, and so tightens the bound. Principal axes make it
-tight early; with no axes, y is the point itself. Rounding enters in three ways.
+tight early; with no axes, y is the point itself. Rounding enters in four ways.
 
 1. The coded point is within e |x| of the true one, where e is the level's `error`. As
    |r| <= |q| + |q - r|, coded points are within (1 + e) |q - r| + 2 e |q|: the query's limit.
@@ -16,6 +16,10 @@ tight early; with no axes, y is the point itself. Rounding enters in three ways.
    (t_q - t_r)^2 - 2 D_q - 2 D_r, so each row's offset gives up 2 D.
 3. The tile's float32 sums err by less than (2 stages + 32) 2^-24 (|q|^2 + |r|^2), which the offsets
    give up too.
+4. Later principal axes hold little of a point's length, so bytes are enough for them. With u and v
+   for two points' parts in such a stage, u' and v' for their codes, and a and b for the lengths of
+   the rounding errors, 2 u . v <= 2 u' . v' + 2 (a |v| + b |u| + a b). For any c > 0 the last term
+   is at most (c |u|^2 + (1 + 1 / c) a^2) + (c |v|^2 + (1 + 1 / c) b^2), which the offsets give up.
 """
 
 import math
@@ -27,15 +31,25 @@ import numpy as np
 
 from lookalike.arrays import Array, spans
 from lookalike.jit import kernel
-from lookalike.neighbors.frame import ROUNDING, Points, padded
+from lookalike.neighbors.frame import ROUNDING, Points, padded, square
 from lookalike.neighbors.simd import BARE
-from lookalike.neighbors.tile import OFFSET, PRODUCTS, SCALE, TAIL
+from lookalike.neighbors.tile import (
+    BIAS,
+    BYTE_PRODUCTS,
+    HEADER_BYTES,
+    OFFSET,
+    PRODUCTS,
+    SCALE,
+    TAIL,
+)
 from lookalike.workers import Workers
 
 _LONGEST_STAGE = 512
 _LONGEST_SUM = 512  # terms that BLAS adds in one float32 sum, whose error grows with their number
 _CODE_LENGTH = 32740  # a stage's code is this long before rounding, so no int32 sum overflows
+_HALF_LENGTH = 181  # 181^2 < 2^15
 _NEGLIGIBLE = 1e-12
+_STAGE_STARTS = (0, 32, 96, 160, 256, 384, 512)
 
 
 @dataclass(frozen=True)
@@ -44,7 +58,6 @@ class Projection:
 
     dims: int
     axes: Array | None = None  # float32 (padded dims, a multiple of 8)
-    family = PRODUCTS
 
     @classmethod
     def principal(cls, sample: Array, dims: int, count: int, workers: Workers) -> Self:
@@ -69,15 +82,25 @@ class Projection:
         return cls(dims, np.ascontiguousarray(axes[:, ::-1], np.float32))
 
     @cached_property
-    def edges(self) -> Array:
-        """The bytes of the code at which stages start, and its end."""
+    def _columns(self) -> Array:
+        """The coordinates at which stages start, and their end."""
         if self.axes is None:
             width = padded(self.dims, 4)
-            starts = list(range(0, width, _LONGEST_STAGE))
-        else:
-            width = self.axes.shape[1]
-            starts = [s for s in (0, 32, 64, 96, 128, 192, 256, 384, 512, 768) if s < width]
-        return 2 * np.array([*starts, width])
+            return np.array([*range(0, width, _LONGEST_STAGE), width])
+        width = self.axes.shape[1]
+        return np.array([*(start for start in _STAGE_STARTS if start < width), width])
+
+    @cached_property
+    def families(self) -> list[int]:
+        later = PRODUCTS if self.axes is None else BYTE_PRODUCTS
+        return [PRODUCTS] + [later] * (len(self._columns) - 2)
+
+    @cached_property
+    def edges(self) -> Array:
+        """The bytes of the code at which stages start, and its end."""
+        counts = np.diff(self._columns)
+        widths = np.where(np.equal(self.families, PRODUCTS), 2 * counts, HEADER_BYTES + counts)
+        return np.concatenate([[0], np.cumsum(widths)])
 
     @cached_property
     def _projection_error(self) -> float:
@@ -90,7 +113,7 @@ class Projection:
 
     @cached_property
     def error(self) -> float:
-        longest = min(self.dims, np.diff(self.edges).max() // 2)
+        longest = min(self.dims, self._columns[1])
         return 0.52 * math.sqrt(longest) / _CODE_LENGTH + self._projection_error + 64 * ROUNDING
 
     def encode(self, points: Points) -> tuple[Array, Array]:
@@ -103,10 +126,17 @@ class Projection:
                 values += points.values[:, span] @ self.axes[span]
             if self.axes.shape[1] < self.dims:
                 doubt = 2.1 * self._projection_error
+        codes = np.empty((len(values), self.edges[-1]), np.int8)
+        terms = np.empty((len(values), len(self.families), 3), np.float32)
+        lengths = np.empty((len(values), len(self.families), 2))
+        wide = self.families.count(PRODUCTS)
+        _to_shorts(values, self._columns[: wide + 1], codes.view(np.int16), terms, lengths)
+        if wide < len(self.families):
+            _to_bytes(
+                values, self._columns, self.edges, codes, codes.view(np.int16), terms, lengths
+            )
         rounding = (2 * len(self.edges) + 32) * ROUNDING
-        codes = np.empty((len(values), self.edges[-1] // 2), np.int16)
-        terms = np.empty((len(values), len(self.edges) - 1, 3), np.float32)
-        _encode(values, points.squares, self.edges // 2, doubt, rounding, codes, terms)
+        _fill_terms(points.squares, lengths, doubt, rounding, terms)
         return codes.view(np.uint8), terms
 
 
@@ -121,39 +151,77 @@ def _orthonormal(columns: Array) -> Array:
     return columns if least > 1e-5 else _orthonormal(columns)
 
 
+# The encoders note each stage's scale in `terms`, and in `lengths` (n, stages, 2) its true squared
+# length and what that counts for in the bound.
+
+
 @kernel(**BARE, fastmath={"reassoc", "contract"})
-def _encode(
-    values: Array,
-    squares: Array,
-    edges: Array,
-    doubt: float,
-    rounding: float,
-    codes: Array,
-    terms: Array,
-) -> None:
-    stages = len(edges) - 1
+def _to_shorts(values: Array, columns: Array, codes: Array, terms: Array, lengths: Array) -> None:
     for i in range(len(values)):
-        head = covered = 0.0
-        for stage in range(stages):
-            part = values[i, edges[stage] : edges[stage + 1]]
-            code = codes[i, edges[stage] : edges[stage + 1]]
-            square = 0.0
-            for j in range(len(part)):
-                square += np.float64(part[j]) * np.float64(part[j])
-            scale = np.float32(max(math.sqrt(square), _NEGLIGIBLE) / _CODE_LENGTH)
+        for stage in range(len(columns) - 1):
+            part = values[i, columns[stage] : columns[stage + 1]]
+            code = codes[i, columns[stage] : columns[stage + 1]]
+            true = square(part)
+            scale = np.float32((math.sqrt(true) + _NEGLIGIBLE) / _CODE_LENGTH)
             inverse, coded = np.float32(1) / scale, np.int32(0)
             for j in range(len(part)):
                 step = np.int32(np.rint(part[j] * inverse))
                 code[j] = step
                 coded = np.int32(coded + np.int32(step * step))
-            length = coded * np.float64(scale) ** 2
-            head += length
-            covered += square
             terms[i, stage, SCALE] = scale
-            terms[i, stage, OFFSET] = head - (2 * doubt + rounding) * squares[i]
-            terms[i, stage, TAIL] = length
-        tail = max((1 + doubt) * squares[i] - covered, 0.0) if doubt else 0.0
-        for stage in range(stages - 1, -1, -1):
-            length = terms[i, stage, TAIL]
+            lengths[i, stage, 0], lengths[i, stage, 1] = true, coded * np.float64(scale) ** 2
+
+
+@kernel(**BARE)
+def _to_bytes(
+    values: Array,
+    columns: Array,
+    edges: Array,
+    codes: Array,
+    headers: Array,
+    terms: Array,
+    lengths: Array,
+) -> None:
+    """Stages after the first. Coordinates 0 and 1 of every 4 share one sum, and 2 and 3 another."""
+    for i in range(len(values)):
+        for stage in range(1, len(columns) - 1):
+            part = values[i, columns[stage] : columns[stage + 1]]
+            code = codes[i, edges[stage] + HEADER_BYTES : edges[stage + 1]]
+            first = second = peak = 0.0
+            for j in range(0, len(part), 4):
+                a, b = np.float64(part[j]) ** 2, np.float64(part[j + 1]) ** 2
+                c, d = np.float64(part[j + 2]) ** 2, np.float64(part[j + 3]) ** 2
+                first, second = first + (a + b), second + (c + d)
+                peak = max(peak, max(max(a, b), max(c, d)))
+            room = _HALF_LENGTH - 0.51 * math.sqrt(len(part) / 2)  # rounding may lengthen a half
+            needed = max(math.sqrt(max(first, second)) / room, math.sqrt(peak) / BIAS)
+            scale = np.float32(needed + _NEGLIGIBLE)
+            inverse, error, low, high = 1 / np.float64(scale), 0.0, np.int64(0), np.int64(0)
+            for j in range(len(part)):
+                steps = part[j] * inverse
+                step = np.int64(np.rint(steps))
+                code[j] = step
+                error += (steps - step) ** 2
+                low, high = low + step * (j & 2 == 0), high + step * (j & 2 != 0)
+            header = edges[stage] // 2
+            headers[i, header], headers[i, header + 1] = -BIAS * low, -BIAS * high
+            true, typical = first + second, 0.0014 * math.sqrt(len(part))  # the best c is a / |u|
+            loss = typical * true + (1 + 1 / typical) * error * np.float64(scale) ** 2
+            terms[i, stage, SCALE] = scale
+            lengths[i, stage, 0], lengths[i, stage, 1] = true, true - loss
+
+
+@kernel(**BARE)
+def _fill_terms(
+    squares: Array, lengths: Array, doubt: float, rounding: float, terms: Array
+) -> None:
+    for i in range(len(squares)):
+        offset, outside = -(2 * doubt + rounding) * squares[i], (1 + doubt) * squares[i]
+        for stage in range(lengths.shape[1]):
+            outside -= lengths[i, stage, 0]
+            offset += lengths[i, stage, 1]
+            terms[i, stage, OFFSET] = offset
+        tail = outside if doubt and outside > 0 else 0.0
+        for stage in range(lengths.shape[1] - 1, -1, -1):
             terms[i, stage, TAIL] = math.sqrt(tail)
-            tail += length
+            tail += lengths[i, stage, 0]

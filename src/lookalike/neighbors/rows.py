@@ -51,7 +51,7 @@ def check_values(array: Array, name: str, metric: str, workers: Workers) -> bool
     largest = LARGEST if array.dtype.kind == "f" else 2**53
     may_vanish = metric == "cosine" and array.dtype.kind == "f" and array.itemsize >= 8
 
-    def refuse(span: slice, wrong: Array, problem: str) -> None:
+    def refuse(span: slice, wrong: Any, problem: str) -> None:
         if wrong.any():
             raise LookalikeError(f"Row {span.start + wrong.argmax()} of {name} {problem}.")
 

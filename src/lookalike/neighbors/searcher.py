@@ -82,7 +82,8 @@ class Searcher:
         return best
 
     def _shard_spans(self, plan: Plan) -> list[slice]:
-        most = max(1, SHARD_BYTES // (plan.row_bytes + (64 if plan.arranged else 0)))
+        sketch_bytes = 64 + 4 * int(plan.edges[1]) if plan.arranged else 0
+        most = max(1, SHARD_BYTES // (plan.row_bytes + sketch_bytes))
         return even_spans(len(self.rows), -(-len(self.rows) // most))
 
     def _build(self, plan: Plan, workers: Workers) -> Iterator[Shard]:
@@ -103,9 +104,8 @@ class Searcher:
             part, queries = piece
             return scan(rows[part], request.among(part).part(queries))
 
-        for (part, queries), found in zip(
-            pieces, workers.map(task, pieces, SEARCHING), strict=True
-        ):
+        answers = workers.map(task, pieces, SEARCHING)
+        for (part, queries), found in zip(pieces, answers, strict=True):
             best.absorb(queries, found, part.start)
 
 

@@ -16,12 +16,12 @@ from lookalike.neighbors.plan import Codes, Plan
 from lookalike.neighbors.request import Neighbors, Request
 from lookalike.neighbors.rows import frozen
 from lookalike.neighbors.simd import BARE
-from lookalike.neighbors.tile import WORD_BYTES, panel_rows
+from lookalike.neighbors.tile import BIAS, BYTE_PRODUCTS, WORD_BYTES, panel_rows
 from lookalike.neighbors.topk import sorted_heaps
 from lookalike.neighbors.tree import Leaves, arrange
 from lookalike.workers import Workers
 
-_FEW_DIMS = 4
+_FEW_DIMS = 4  # up to here, boxes alone exclude nearly every leaf
 _SCAN_BYTES = 2**14  # rows that stay in the first-level cache while the queries pass
 
 
@@ -72,9 +72,8 @@ class Shard:
             coded = plan.encode(rows, workers, step)
             sketch, offsets = plan.sketch(coded)
             size = 2 ** round(math.log2(len(rows)) / 2)
-            leaf_panels = max(
-                1, (min(size, 128) if sketch.shape[1] <= _FEW_DIMS else size) // lanes
-            )
+            size = min(size, 128) if sketch.shape[1] <= _FEW_DIMS else size
+            leaf_panels = max(1, size // lanes)
             order = arrange(sketch, lanes * max(1, leaf_panels // 16), workers)
             leaves = Leaves.around(sketch[order], offsets[order], leaf_panels * lanes)
 
@@ -97,7 +96,7 @@ class Shard:
 
         workers.run(pack, plan.blocks(len(rows)), "" if plan.arranged else step)
         packed = kernels.Packed(
-            plan.family, plan.edges, plan.fresh, codes, terms, order, leaf_panels
+            plan.families, plan.edges, plan.fresh, codes, terms, order, leaf_panels
         )
         return cls(plan, rows, packed, leaves)
 
@@ -105,8 +104,9 @@ class Shard:
         """The best rows for a group of queries, and the work that it took (see `Scratch`)."""
         edges, count = self.plan.edges, len(coded.codes)
         codes = np.empty(coded.codes.size, np.uint8)
-        for start, stop in pairwise(edges.tolist()):
-            codes[start * count : stop * count].reshape(count, -1)[:] = coded.codes[:, start:stop]
+        for family, (start, stop) in zip(self.plan.families, pairwise(edges), strict=True):
+            stage = codes[start * count : stop * count].reshape(count, -1)
+            np.add(coded.codes[:, start:stop], BIAS if family == BYTE_PRODUCTS else 0, out=stage)
         terms = np.ascontiguousarray(coded.terms.transpose(1, 0, 2))
         stretch, slack = self.plan.allowance(coded)
         lanes = self.packed.terms.shape[-1]
@@ -130,7 +130,7 @@ class Shard:
         def tour(chosen: Array, visits: Sequence[int]) -> tuple[Array, ...]:
             floors, remoteness = leaves.part(chosen).measure(*sketch)
             ranks = [visit - 1 for visit in visits if 2 * visit <= len(chosen)]
-            horizons = np.sort(remoteness.T.copy(), axis=1).T[ranks] if ranks else []
+            horizons = np.sort(remoteness.T.copy(), axis=1).T[ranks] if ranks else remoteness[:0]
             return chosen, floors, remoteness, np.array([-everywhere, *horizons, everywhere])
 
         # Each query visits its nearest leaves first, which soon gives it a tight limit.
@@ -140,9 +140,8 @@ class Shard:
             return
         # In few dimensions most leaves are far from the whole group, and no query need ask.
         floors = leaves.floors_for_all(*sketch)
-        nearby = floors <= max(
-            0, np.partition(floors, min(first, count - 1))[min(first, count - 1)]
-        )
+        rank = min(first, count - 1)
+        nearby = floors <= max(0, np.partition(floors, rank)[rank])
         yield tour(np.flatnonzero(nearby), [first // 2, 4 * first])
         yield tour(np.flatnonzero(~nearby & (floors <= limits.max())), [])
 

@@ -1,7 +1,7 @@
-"""The two vector steps that every kernel is made of, for each instruction set.
+"""The three vector steps that every kernel is made of, for each instruction set.
 
-`add_differences` and `add_products` are all that differs between AVX-512, AVX2 and the portable
-path. Everything else is plain LLVM vector IR, written once.
+`add_differences`, `add_products` and `add_byte_products` are all that differs between AVX-512, AVX2
+and the portable path. Everything else is plain LLVM vector IR, written once.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -35,13 +35,18 @@ MOST_STEPS = 128
 class InstructionSet:
     width: int  # bytes in a vector
     height: int  # queries in a tile: enough sums to hide latency, few enough for the registers
-    differences: str = ""  # LLVM's names for psadbw and pmaddwd; empty for portable IR
+    differences: str = ""  # LLVM's names for psadbw, pmaddwd and pmaddubsw; empty for portable IR
     products: str = ""
+    byte_products: str = ""
 
 
 # Where the CPU has VNNI, LLVM fuses pmaddwd and the addition after it into vpdpwssd.
-AVX512 = InstructionSet(64, 6, "llvm.x86.avx512.psad.bw.512", "llvm.x86.avx512.pmaddw.d.512")
-AVX2 = InstructionSet(32, 6, "llvm.x86.avx2.psad.bw", "llvm.x86.avx2.pmadd.wd")
+AVX512 = InstructionSet(
+    64, 6, *(f"llvm.x86.avx512.{name}.512" for name in ("psad.bw", "pmaddw.d", "pmaddubs.w"))
+)
+AVX2 = InstructionSet(
+    32, 6, *(f"llvm.x86.avx2.{name}" for name in ("psad.bw", "pmadd.wd", "pmadd.ub.sw"))
+)
 PORTABLE = InstructionSet(16, 4)
 
 
@@ -80,6 +85,15 @@ class Emitter:
             return build.add(sums, self.call(self.isa.products, sums.type, a, b))
         wide = ir.VectorType(I32, self.shorts.count)
         products = build.mul(build.sext(a, wide), build.sext(b, wide))
+        return build.add(sums, build.add(*self.evens_and_odds(products)))
+
+    def add_byte_products(self, sums: Value, unsigned: Value, signed: Value) -> Value:
+        """sums + a * b over bytes, modulo 2^16. Each two products must add up within 16 bits."""
+        build = self.builder
+        if self.isa.byte_products:
+            return build.add(sums, self.call(self.isa.byte_products, sums.type, unsigned, signed))
+        wide = ir.VectorType(I16, self.bytes.count)
+        products = build.mul(build.zext(unsigned, wide), build.sext(signed, wide))
         return build.add(sums, build.add(*self.evens_and_odds(products)))
 
     def absolute_difference(self, a: Value, b: Value) -> Value:
@@ -136,6 +150,13 @@ class Emitter:
 
     def prefetch(self, address: Value) -> None:
         self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    def zeros(self) -> Value:
+        """The address of two vectors of zeros."""
+        module, name = self.builder.module, "lookalike.zeros"
+        if name not in module.globals:
+            cgutils.global_constant(module, name, ir.ArrayType(I8, 2 * self.isa.width)(None))
+        return self.builder.bitcast(module.globals[name], I8.as_pointer())
 
     def variable(self, initial: Value) -> Value:
         slot = cgutils.alloca_once(self.builder, initial.type)

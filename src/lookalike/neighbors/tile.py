@@ -1,8 +1,8 @@
 """The tile generator: one stage of the screen, for a list of queries against one panel of rows.
 
-A panel is two vectors' worth of rows, packed across the lanes: a word (8 byte codes, or 2 16-bit
-codes) of the first row, the same word of the second, and so on. A query's word is broadcast to all
-lanes, so no horizontal sum remains, and one comparison holds the whole panel to the query's limit.
+A panel is two vectors' worth of rows, packed across the lanes: a word (8 bytes for differences, 4
+for products) of the first row, the same word of the second, and so on. A query's word is broadcast
+to all lanes, so no horizontal sum remains, and one comparison holds the panel to the query's limit.
 
 Each row brings three numbers to a stage, (scale, offset, tail), which its level defines:
 
@@ -10,9 +10,13 @@ Each row brings three numbers to a stage, (scale, offset, tail), which its level
     products      total -= 2 q.scale * r.scale * sum q r     gap = (q.tail - r.tail)^2
 
     bound = total + gap + q.offset + r.offset
+
+Byte products are twice as fast, and may follow products in one level. One side must be unsigned,
+so a query's codes come with BIAS added. Each word keeps two 16-bit sums, which may wrap around on
+the way; they start from a header before the row's codes, which takes the bias off again.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -20,8 +24,9 @@ from numba.core import cgutils
 
 from lookalike.neighbors.simd import F32, I32, I64, Emitter, Value, generated, instruction_set
 
-DIFFERENCES, PRODUCTS = 0, 1
-WORD_BYTES = (8, 4)
+DIFFERENCES, PRODUCTS, BYTE_PRODUCTS = range(3)
+WORD_BYTES = (8, 4, 4)
+BIAS, HEADER_BYTES = 90, 8  # two biased products are at most 2 * 180 * 90 < 2^15
 SCALE, OFFSET, TAIL = range(3)
 
 
@@ -48,6 +53,9 @@ class Stage(NamedTuple):
 
 def emit_stage(emit: Emitter, family: int, stage: Stage) -> Value:
     build, height = emit.builder, emit.isa.height
+    floats = ir.VectorType(F32, 2 * emit.isa.width // WORD_BYTES[family])
+    row = [emit.load(floats, emit.at(stage.row_terms, term, 4 * floats.count)) for term in range(3)]
+    row[SCALE] = build.fmul(row[SCALE], floats([-2.0] * floats.count))
     kept, run = emit.variable(I64(0)), I64(64 // height * height)
     with cgutils.for_range_slice(build, I64(0), stage.count, run) as (start, _):
         # Survivors are noted in a register and moved afterwards, because a store whose address
@@ -61,7 +69,7 @@ def emit_stage(emit: Emitter, family: int, stage: Stage) -> Value:
                 queries = [emit.load(I64, emit.at(stage.live, place, 8)) for place in places]
                 sums = _emit_sums(emit, family, stage, queries)
                 for place, query, query_sums in zip(places, queries, sums, strict=True):
-                    mask = _emit_test(emit, family, stage, query, query_sums)
+                    mask = _emit_test(emit, family, stage, row, query, query_sums)
                     emit.store(mask, emit.at(stage.masks, place, 8))
                     survives = build.zext(build.icmp_signed("!=", mask, I64(0)), I64)
                     emit.update(survivors, build.or_, build.shl(survives, build.sub(place, start)))
@@ -77,18 +85,24 @@ def _emit_sums(emit: Emitter, family: int, stage: Stage, queries: list[Value]) -
     """The register tile. For each query, a vector of its int32 sums with the panel's rows."""
     build, word = emit.builder, WORD_BYTES[family]
     lanes = emit.isa.width // word
-    step, kind = (
-        (emit.add_products, emit.product_sums)
-        if family == PRODUCTS
-        else (emit.add_differences, emit.difference_sums)
-    )
+    step, kind = {
+        DIFFERENCES: (emit.add_differences, emit.difference_sums),
+        PRODUCTS: (emit.add_products, emit.product_sums),
+        BYTE_PRODUCTS: (emit.add_byte_products, emit.shorts),
+    }[family]
+
+    def load_rows(kind: Any, byte: Value) -> list[Value]:
+        words = emit.at(stage.panel, byte, 2 * lanes)
+        return [emit.load(kind, emit.at(words, half, emit.isa.width)) for half in (0, 1)]
+
+    header = HEADER_BYTES if family == BYTE_PRODUCTS else 0
+    initial = load_rows(kind, I64(0)) if header else [kind(None)] * 2
     codes = [emit.at(stage.codes, query, stage.width) for query in queries]
-    sums = [[emit.variable(kind(None)) for _ in range(2)] for _ in queries]
-    with cgutils.for_range_slice(build, I64(0), stage.width, I64(8)) as (start, _):
+    sums = [[emit.variable(vector) for vector in initial] for _ in queries]
+    with cgutils.for_range_slice(build, I64(header), stage.width, I64(8)) as (start, _):
         for within in range(0, 8, word):
             byte = build.add(start, I64(within))
-            words = emit.at(stage.panel, byte, 2 * lanes)
-            rows = [emit.load(emit.bytes, emit.at(words, half, emit.isa.width)) for half in (0, 1)]
+            rows = load_rows(emit.bytes, byte)
             for code, slots in zip(codes, sums, strict=True):
                 query = emit.spread(emit.load(ir.IntType(8 * word), emit.at(code, byte)), lanes)
                 for slot, row in zip(slots, rows, strict=True):
@@ -96,6 +110,8 @@ def _emit_sums(emit: Emitter, family: int, stage: Stage, queries: list[Value]) -
 
     def by_row(slot: Value) -> Value:
         vector = build.load(slot)
+        if family == BYTE_PRODUCTS:
+            return emit.add_products(emit.product_sums(None), vector, kind([1] * kind.count))
         while vector.type.count > lanes:
             vector = emit.add_pairs(vector)
         return build.trunc(vector, ir.VectorType(I32, lanes))
@@ -103,29 +119,27 @@ def _emit_sums(emit: Emitter, family: int, stage: Stage, queries: list[Value]) -
     return [emit.pick(by_row(low), range(2 * lanes), by_row(high)) for low, high in sums]
 
 
-def _emit_test(emit: Emitter, family: int, stage: Stage, query: Value, sums: Value) -> Value:
+def _emit_test(
+    emit: Emitter, family: int, stage: Stage, row: list[Value], query: Value, sums: Value
+) -> Value:
     """Update one query's totals and bounds. Returns a bit for each row within its limit."""
     build, rows = emit.builder, sums.type.count
     floats, fused = ir.VectorType(F32, rows), ("contract",)
     terms = emit.at(stage.terms, query, 12)
     own = [emit.spread(emit.load(F32, emit.at(terms, term, 4)), rows) for term in range(3)]
-    row = [emit.load(floats, emit.at(stage.row_terms, term, 4 * rows)) for term in range(3)]
 
-    gap = build.fsub(own[TAIL], row[TAIL])
-    if family == PRODUCTS:
-        scale = build.fmul(own[SCALE], build.fmul(row[SCALE], floats([-2.0] * rows)))
-        gap = build.fmul(gap, gap, flags=fused)
-    else:
-        scale = own[SCALE]
+    gap, scaled = build.fsub(own[TAIL], row[TAIL]), build.sitofp(sums, floats)
+    if family == DIFFERENCES:
         gap = emit.call(f"llvm.fabs.v{rows}f32", floats, gap)
+    else:
+        gap, scaled = build.fmul(gap, gap, flags=fused), build.fmul(scaled, row[SCALE])
 
     tallies = emit.at(stage.tallies, query, 8 * rows)
-    total = emit.variable(build.fmul(build.sitofp(sums, floats), scale))
-    with build.if_then(build.icmp_signed("==", stage.fresh, I64(0))):
-        emit.update(total, build.fadd, emit.load(floats, tallies))
-    rest = build.fadd(gap, build.fadd(own[OFFSET], row[OFFSET]), flags=fused)
-    bound = build.fadd(build.load(total), rest)
-    emit.store(build.load(total), tallies)
+    earlier = build.select(build.icmp_signed("==", stage.fresh, I64(0)), tallies, emit.zeros())
+    total = build.fmul(scaled, own[SCALE], flags=fused)
+    total = build.fadd(total, emit.load(floats, earlier), flags=fused)
+    bound = build.fadd(total, build.fadd(gap, build.fadd(own[OFFSET], row[OFFSET]), flags=fused))
+    emit.store(total, tallies)
     emit.store(bound, emit.at(tallies, rows, 4))
 
     limit = emit.spread(emit.load(F32, emit.at(stage.limits, query, 4)), rows)
@@ -135,7 +149,7 @@ def _emit_test(emit: Emitter, family: int, stage: Stage, query: Value, sums: Val
 
 def _emit_sift(emit: Emitter, family: Value, *stage: Value) -> Value:
     kept = emit.variable(I64(0))
-    for option in (DIFFERENCES, PRODUCTS):
+    for option in (DIFFERENCES, PRODUCTS, BYTE_PRODUCTS):
         with emit.builder.if_then(emit.builder.icmp_signed("==", family, I64(option))):
             emit.builder.store(emit_stage(emit, option, Stage(*stage)), kept)
     return emit.builder.load(kept)
