@@ -32,7 +32,8 @@ WORKERS = Workers.create()
 @cache
 def dinov2():
     with np.load(data("cifar10-dinov2.npz")) as file:
-        return [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
+        classes, y = np.unique(file["y_train"], return_inverse=True)
+        return file["x_train"], y, file["x_test"], np.searchsorted(classes, file["y_test"])
 
 
 def features(source, name):
@@ -171,10 +172,14 @@ def memory():
     row = table("fit to CIFAR-10's bytes", "peak resident MB")
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "pixels.npz"), X=X, y=y)
-        del X  # a child's peak starts at its parent's size
         for loss in LOSSES:
-            fit = f"lk.LinearClassifier({loss!r}, 5e-8).fit(**np.load({str(path)!r}))"
-            row(loss, round(timed_process("-c", f"import numpy as np, lookalike as lk; {fit}")[1]))
+            # A child's ru_maxrss starts at its parent's, so ask Linux for the child's own peak.
+            code = (
+                "import numpy as np, lookalike as lk;"
+                f"lk.LinearClassifier({loss!r}, 5e-8).fit(**np.load({str(path)!r}));"
+                "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+            )
+            row(loss, int(timed_process("-c", code)[2]) // 1024)
 
 
 def growth():

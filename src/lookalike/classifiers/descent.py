@@ -16,10 +16,12 @@ FLAT_ENOUGH = 0.25  # of the first slope
 class Preconditioner:
     """For each class, the inverse of I + curvature * (covariance of the rows).
 
-    That would be the Hessian if the loss bent alike at every row.
+    That would be the Hessian if the loss bent alike at every row. It bends most at the rows near
+    a class's boundary, so each class's bias is taken at their mean: its pivot.
     """
 
-    def __init__(self, spectrum: Spectrum, curvatures: Array) -> None:
+    def __init__(self, spectrum: Spectrum, curvatures: Array, pivots: Array) -> None:
+        self.pivots = pivots  # (classes, width + 1), the last column 0
         curvature = curvatures[:, None] + SHARED_CURVATURE * curvatures.mean()
         self.axes, variances = spectrum.axes, spectrum.variances
         rest = variances[-1] if len(variances) else 0.0
@@ -33,20 +35,23 @@ class Preconditioner:
         """Half the squared norm of the gradient by W outside the axes. The penalty's curvature is
         1, so that bounds what can be gained where the rows' variance is not known."""
         outside = gradient[:, :-1] - self._coordinates(gradient) @ self.axes
-        return np.vdot(outside, outside) / 2
+        return float(np.vdot(outside, outside)) / 2
 
     def _coordinates(self, gradient: Array) -> Array:
         return gradient[:, :-1].astype(self.axes.dtype) @ self.axes.T
 
     def energy(self, gradient: Array) -> float:
         """The gradient's product with its preconditioned self, at half the cost."""
+        gradient = gradient - self.pivots * gradient[:, -1:]
         coordinates = self._coordinates(gradient)
         along = np.vdot(coordinates, coordinates * self.along)
-        return np.vdot(gradient, gradient * self.elsewhere) + along
+        return float(np.vdot(gradient, gradient * self.elsewhere) + along)
 
     def __call__(self, gradient: Array) -> Array:
+        gradient = gradient - self.pivots * gradient[:, -1:]
         scaled = gradient * self.elsewhere
         scaled[:, :-1] += (self._coordinates(gradient) * self.along) @ self.axes
+        scaled[:, -1] -= np.vecdot(scaled, self.pivots)
         # Adding the same to every class changes no margin, so the optimum sums to 0 over classes.
         scaled -= self.average @ scaled
         return scaled

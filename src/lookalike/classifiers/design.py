@@ -9,7 +9,7 @@ import numpy as np
 
 from lookalike.arrays import Array, allocate, blocks, spans
 from lookalike.classifiers import tiles
-from lookalike.classifiers.spectrum import Spectrum, find_spectrum, gram, principal
+from lookalike.classifiers.spectrum import Spectrum, add_up, find_spectrum, gram, principal
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
@@ -75,7 +75,7 @@ class Design:
         """The optimal weights are a combination of the rows, so n coordinates will do for d."""
         X, mean = self.X, self.mean
         parts = blocks(X.T, 2**20)
-        products = sum(self.workers.map(lambda part: gram(X[:, part] - mean[part]), parts))
+        products = add_up(self.workers.map(lambda part: gram(X[:, part] - mean[part]), parts))
         lengths, vectors = principal(products, 1e-13)
         self.original, self.span = X, vectors / lengths  # the axes are span.T @ (X - mean)
         self.X, self.centre = vectors * lengths, np.zeros(len(lengths))
@@ -154,7 +154,7 @@ class Design:
         return spans(len(rows), max(1, 2**20 // max(1, self.width)))
 
     def _centred(self, rows: Array, dtype: type | None = None) -> Array:
-        taken = self.X.take(rows, axis=0).astype(dtype or self.dtype, copy=False)
+        taken: Array = self.X.take(rows, axis=0).astype(dtype or self.dtype, copy=False)
         taken -= self.centre
         return taken
 
@@ -187,7 +187,7 @@ class Problem(NamedTuple):
 
 
 def squared_weights(parameters: Array) -> float:
-    return np.vdot(parameters[:, :-1], parameters[:, :-1])
+    return float(np.vdot(parameters[:, :-1], parameters[:, :-1]))
 
 
 def _moments(X: Array) -> tuple[Array, float]:

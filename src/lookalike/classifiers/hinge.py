@@ -134,6 +134,7 @@ class HingeSolver:
             raise LookalikeError(NOT_FINITE)
         penalty = squared_weights(self.parameters) / 2
         objective = penalty + loss
+        violation += EXCESS * self.tolerance / 2  # room for rounding
         if violation < 1 and penalty / (1 - violation) ** 2 < objective:
             # The classes are separated, and stretching the weights costs less than the last errors.
             self.parameters = self.parameters / (1 - violation)

@@ -83,15 +83,14 @@ class SmoothedHingeSolver(Solver):
         W = self.C * self.terms.weighted_sum(lambda b: b.work * scales[b.labels])
         return self.C * flows.sum(axis=0) @ scales - np.vdot(W, W) / 2
 
-    def bending(self) -> Array:
-        K = self.terms.n_classes
+    def bending(self, block: Block) -> Array:
+        bent = ((block.work > 0) & (block.work < block.weights)).astype(float)
+        bent[block.labels, np.arange(len(block.labels))] = bent.sum(axis=0)
+        return bent * (block.weights / self.terms.smoothing)
 
-        def of_block(b: Block) -> Array:
-            bent = (b.work > 0) & (b.work < b.weights)
-            return bent @ b.weights + np.bincount(b.labels, bent.sum(axis=0) * b.weights, K)
-
-        # Even where no hinge bends now, a step will meet one.
-        return (self.terms.sum(of_block) + 1) / self.terms.smoothing + self.bends / 10
+    def total_bending(self) -> Array:
+        """Even where no hinge bends now, a step will meet one."""
+        return super().total_bending() + 1 / self.terms.smoothing + self.bends / 10
 
     def bending_rows(self) -> Array:
         """The rows that a move like the last one could bring to a corner."""

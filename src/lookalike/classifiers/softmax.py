@@ -46,12 +46,12 @@ class SoftmaxSolver(Solver):
         self.certificate = max(self.decrease, unseen) / objective
         return self.decrease * max(ROUND_GAIN, self.tolerance / (2 * self.certificate or 1))
 
-    def bending(self) -> Array:
-        def of_block(block: Block) -> Array:
-            size = np.abs(block.work)  # weight * p for a wrong class, weight * (1 - p) for its own
-            return size.sum(axis=1) - np.square(size, out=size) @ (1 / block.weights)
-
-        return np.maximum(self.terms.sum(of_block), 1e-20)
+    def bending(self, block: Block) -> Array:
+        size = np.abs(block.work)  # weight * p for a wrong class, weight * (1 - p) for its own
+        rest = size * (-1 / block.weights)
+        rest += 1
+        size *= rest
+        return size
 
     def bending_rows(self) -> Array:
         doubts = np.sort(self.doubt)

@@ -13,12 +13,13 @@ import numpy as np
 from lookalike.arrays import Array
 from lookalike.classifiers.descent import Memory, Preconditioner, search_line
 from lookalike.classifiers.design import NOT_FINITE, Problem, squared_weights
-from lookalike.classifiers.terms import Terms
+from lookalike.classifiers.terms import Block, Terms
 from lookalike.errors import LookalikeError
 
 FIRST_ROUND = 6  # iterations: far from the optimum, the curvature changes quickly
 ROUND = 30
 ROUND_GAIN = 0.01  # a round also ends when the expected decrease has fallen by this factor
+PIVOT_INTERVAL = 6  # iterations: moving the pivots costs half of one
 LARGEST_SUBSET = 0.6
 LEAST_SUBSET_WORK = 8e5  # multiplications in a pass, below which a subset saves nothing
 
@@ -40,14 +41,20 @@ class Solver(ABC):
         self.certificate = np.inf
         self.bends = np.zeros(problem.n_classes)
         self.warm = bool(start.any())
+        self.pivots = np.zeros_like(start)
+        self.pivots_due = 0 if self.warm else 1  # at 0, the loss does bend alike at every row
 
     @abstractmethod
     def review(self) -> float:
         """Set `certificate`, and return the `decrease` at which the next round ends."""
 
     @abstractmethod
-    def bending(self) -> Array:
-        """The loss's second derivative by each class's score, summed over the rows."""
+    def bending(self, block: Block) -> Array:
+        """The weighted loss's second derivative by each score."""
+
+    def total_bending(self) -> Array:
+        """Its sum over the rows, never 0."""
+        return np.maximum(self.terms.sum(lambda block: self.bending(block).sum(axis=1)), 1e-20)
 
     @abstractmethod
     def bending_rows(self) -> Array:
@@ -65,17 +72,24 @@ class Solver(ABC):
             goal = self.review()
             if self.certificate <= self.tolerance or self.iterations >= limit:
                 return
+            if self.iterations >= self.pivots_due:
+                self._move_pivots()
             length = ROUND if self.iterations or self.warm else FIRST_ROUND
             yield from self._round(goal, min(length, limit - self.iterations))
             self.look_around()
 
     def look_around(self) -> None:
         """Measure the curvature over all rows, and choose the next direction."""
-        self.bends = self.bending()
+        self.bends = self.total_bending()
         spectrum = self.design.spectrum(self.iterations, self.terms.n_classes)
-        self.precondition = Preconditioner(spectrum, self.C * self.bends)
+        self.precondition = Preconditioner(spectrum, self.C * self.bends, self.pivots)
         self.gradient = self._with_penalty(self.loss_gradient)
         self.direction = self.memory.direction(self.gradient, self.precondition)
+
+    def _move_pivots(self) -> None:
+        self.pivots[:, :-1] = self.terms.weighted_sum(self.bending) / self.bends[:, None]
+        self.direction = self.memory.direction(self.gradient, self.precondition)
+        self.pivots_due = self.iterations + PIVOT_INTERVAL
 
     @property
     def decrease(self) -> float:
@@ -115,9 +129,8 @@ class Solver(ABC):
         along[:, -1] = 0
         level = np.vdot(along, self.parameters) + self.C * np.vdot(direction, set_aside)
         rise = np.vdot(along, along)
-        t = search_line(
-            lambda t: level + t * rise + self.C * terms.slope(t), np.vdot(self.gradient, direction)
-        )
+        first_slope = float(np.vdot(self.gradient, direction))
+        t = search_line(lambda t: level + t * rise + self.C * terms.slope(t), first_slope)
         step = t * direction
         self.parameters = self.parameters + step
         self.loss_gradient = terms.step(t) + set_aside

@@ -1,7 +1,9 @@
 """The principal axes of the rows. Poor axes cost iterations, and never change the optimum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -32,7 +34,7 @@ def find_spectrum(
             coins = np.random.default_rng(part.start).integers(0, 2, (rank, len(block)), np.int8)
             return (2 * coins - 1).astype(block.dtype) @ block
 
-        mixed = sum(workers.map(sketch, parts))
+        mixed = add_up(workers.map(sketch, parts))
         wide = mixed.astype(float)
         lengths, vectors = principal(gram(wide), 1e-8)
         basis = ((vectors / lengths).T @ wide).astype(mixed.dtype)
@@ -41,10 +43,15 @@ def find_spectrum(
         columns = centred(rows[part]).T
         return gram(columns if basis is None else basis @ columns)
 
-    total = sum(workers.map(covariance, parts))
+    total = add_up(workers.map(covariance, parts))
     lengths, vectors = principal(total, RESOLUTION[total.dtype] if basis is None else 1e-5)
     axes = np.ascontiguousarray(vectors.T) if basis is None else vectors.T @ basis
     return Spectrum(axes, lengths.astype(float) ** 2 / len(rows))
+
+
+def add_up(parts: Iterable[Array]) -> Array:
+    """The sum, in order and in the first part's memory."""
+    return reduce(iadd, parts)
 
 
 def gram(rows: Array) -> Array:

@@ -7,8 +7,6 @@ problem's shape alone and summed in order, so the result does not depend on the 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,6 +14,7 @@ import numpy as np
 from lookalike.arrays import Array, allocate, spans
 from lookalike.classifiers import margins as kernels
 from lookalike.classifiers.design import Problem
+from lookalike.classifiers.spectrum import add_up
 
 Output = TypeVar("Output")
 
@@ -46,13 +45,15 @@ class Terms:
         design, rows, labels, weights, n_classes = problem
         self.smoothing = smoothing
         n = len(rows)
-        work = n * n_classes * (design.width + 32)
-        tasks = max(min(work // TASK_WORK // 2 * 2, USUAL_TASKS), work // LONGEST_TASK_WORK, 1)
+        cost = n * n_classes * (design.width + 32)
+        tasks = max(min(cost // TASK_WORK // 2 * 2, USUAL_TASKS), cost // LONGEST_TASK_WORK, 1)
         each = max(1, round(n / tasks / max(BLOCK_ELEMENTS // n_classes, LEAST_BLOCK_ROWS)))
         self.places = spans(n, max(1, -(-n // (tasks * each))))
         self.blocks = [
-            Block(at, rows[at], labels[at], weights[at], *arrays, np.empty((3, len(rows[at]))))
-            for at, *arrays in zip(self.places, self.storage(), self.storage(), strict=True)
+            Block(
+                at, rows[at], labels[at], weights[at], margins, work, np.empty((3, len(rows[at])))
+            )
+            for at, margins, work in zip(self.places, self.storage(), self.storage(), strict=True)
         ]
         self.tasks = [self.blocks[task] for task in spans(len(self.blocks), each)]
 
@@ -80,7 +81,7 @@ class Terms:
         def task(blocks: list[Block]) -> Array:
             return self.design.weighted_sum(((b.rows, factors(b)) for b in blocks), self.n_classes)
 
-        return _total(self.over_tasks(task))
+        return add_up(self.over_tasks(task))
 
     def reset(self, margin: float) -> None:
         """Give every wrong class this margin."""
@@ -129,7 +130,7 @@ class Terms:
             weights = self.design.weighted_sum(map(stepped, blocks), self.n_classes)
             return np.concatenate([weights, bias[:, None]], axis=1)
 
-        return _total(self.over_tasks(task))
+        return add_up(self.over_tasks(task))
 
     def subset(self, chosen: Array) -> Self:
         """The terms of the rows where `chosen` is true, at the same point."""
@@ -145,7 +146,3 @@ class Terms:
             np.concatenate([s.margins[:, at] for s, at in parts], axis=1, out=block.margins)
             block.work.fill(0)
         return subset
-
-
-def _total(parts: Iterable[Array]) -> Array:
-    return reduce(iadd, parts)

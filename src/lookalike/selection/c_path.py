@@ -104,6 +104,8 @@ class _Path:
         for fit, places in zip(self.fits, self.places, strict=True):
             fit.score(self.scored[places], scores, places)
         self.trail[C] = [fit.parameters for fit in self.fits]
+        for inner in sorted(self.trail)[2:-2]:  # the walk only goes on from its ends
+            del self.trail[inner]
         self.right[C] = scores.argmax(axis=1) == self.labels
         self.starts[C] = Solution(*self.design.to_input(np.mean(self.trail[C], axis=0)))
         return scores
@@ -133,7 +135,7 @@ class _Path:
             record = verdicts[:, 0].argmax()
         idle = len(tried) - 1 - record
         best, last = self.right[self._best()], self.right[tried[-1]]
-        lost, won = np.sum(best & ~last), np.sum(last & ~best)
+        lost, won = np.count_nonzero(best & ~last), np.count_nonzero(last & ~best)
         return bool(idle >= PATIENCE or (idle and lost - won > 2 * math.sqrt(lost + won)))
 
 
