@@ -1,1 +1,1 @@
-"""Each module times lookalike beside its peers: python -m benchmarks.NAME --help."""
+"""Each module times lookalike beside its peers: python -m benchmarks.NAME."""

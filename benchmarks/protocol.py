@@ -1,15 +1,20 @@
-"""The protocol as a whole: python -m benchmarks.protocol [nearest] [grid] [default] [scaling]."""
+"""The protocol as a whole.
+
+python -m benchmarks.protocol [nearest] [grid] [default] [ladder] [scaling]
+"""
 
 import json
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import lookalike as lk
 from benchmarks.harness import data, table, timed, timed_process
+from lookalike.selection.candidates import CLASSIFIERS
 
 CIFAR = "cifar-10-batches-py"
 
@@ -110,6 +115,20 @@ def default():
     print(f"{seconds:.0f} s and {megabytes:.0f} MB against {peer:.0f} s, {peer / seconds:.1f}x")
 
 
+def ladder():
+    """Each classifier tuned on each kind of features. Run `default` first, to cache the vectors."""
+    cifar = lk.load_dataset(data(CIFAR))
+    row = table("features", *CLASSIFIERS)
+    for features in ("pixels", "hog", "dinov2-small"):
+        cells = []
+        for classifier in CLASSIFIERS:
+            work = partial(lk.train, cifar, features=features, classifier=classifier, save=False)
+            seconds, result = timed(work)
+            error = result.test.score.calibration_error
+            cells.append(f"{result.test.accuracy:.2%}, {error:.3f}, {seconds:.0f} s")
+        row(features, *cells)
+
+
 def scaling():
     """`train` with no flags on ready-made vectors, as the rows grow tenfold."""
     rng = np.random.default_rng(0)
@@ -130,6 +149,6 @@ def scaling():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (nearest, grid, default, scaling)}
+    parts = {part.__name__: part for part in (nearest, grid, default, ladder, scaling)}
     for name in sys.argv[1:] or parts:
         parts[name]()

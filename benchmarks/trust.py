@@ -1,4 +1,4 @@
-"""The checks on a result: python -m benchmarks.trust [calibration] [unknown] [suspects]."""
+"""The checks on a result: python -m benchmarks.trust [unknown] [suspects]."""
 
 import sys
 import warnings
@@ -11,13 +11,6 @@ import lookalike as lk
 from benchmarks.harness import data, table
 
 VECTORS = "cifar10-dinov2.npz"  # from lookalike embed cifar10 -o cifar10-dinov2.npz
-
-
-def calibration():
-    row = table("classifier", "test accuracy", "calibration error")
-    for classifier in ("knn", "svm", "softmax"):
-        score = lk.train(data(VECTORS), classifier=classifier, save=False).test.score
-        row(classifier, f"{score.accuracy:.2%}", f"{score.calibration_error:.4f}")
 
 
 def unknown():
@@ -65,6 +58,6 @@ def suspects():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", lk.LookalikeWarning)
-    parts = {part.__name__: part for part in (calibration, unknown, suspects)}
+    parts = {part.__name__: part for part in (unknown, suspects)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -1,5 +1,6 @@
 """Run an experiment, save it and write its report."""
 
+import operator
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -58,7 +59,7 @@ def train(
     The keywords are the flags of `lookalike train`; those not listed go to `load_dataset`.
     """
     grid = _grid(classifier, k, metric, weights, C, measure)
-    protocol = experiment.Protocol(grid, folds, validation, seed, skip_test, final)
+    protocol = experiment.Protocol(grid, folds, validation, operator.index(seed), skip_test, final)
     if save and output is None:
         run_folder.check_writable(RUNS)
     elif save and output is not None:
