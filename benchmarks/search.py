@@ -63,7 +63,7 @@ def compare(row, work, X, Q, metric, k, peer, search, some, prepare=for_faiss):
     NeighborIndex(X[:3000], metric).search(Q[:3000], k)  # loads the kernels
     ours, (distances, _) = timed(lambda: NeighborIndex(X, metric).search(Q, k), repeats=2)
     queries = prepare(Q[:some], metric)
-    theirs, found = timed(lambda: search(queries))
+    theirs, found = timed(lambda: search(queries), repeats=2)
     np.testing.assert_allclose(distances[:some], found, rtol=2e-3, atol=2e-3)
     theirs *= len(Q) / some
     row(
@@ -86,16 +86,16 @@ def against_flat(row, work, X, Q, metric, ks, some):
 
 
 def l1(row):
-    against_flat(row, "CIFAR-10 pixels", *cifar(), "l1", (10, 100, 200), 128)
+    against_flat(row, "CIFAR-10 pixels", *cifar(), "l1", (10, 100, 200), 64)
 
 
 def l2(row):
-    against_flat(row, "CIFAR-10 pixels", *cifar(), "l2", (10, 100, 200), 2048)
+    against_flat(row, "CIFAR-10 pixels", *cifar(), "l2", (10, 100, 200), 1024)
 
 
 def embeddings(row):
-    against_flat(row, "DINOv2 vectors", *dinov2(), "cosine", (10, 100, 200), 10_000)
-    against_flat(row, "DINOv2 vectors", *dinov2(), "l2", (10,), 10_000)
+    against_flat(row, "DINOv2 vectors", *dinov2(), "cosine", (10, 100, 200), 4096)
+    against_flat(row, "DINOv2 vectors", *dinov2(), "l2", (10,), 4096)
 
 
 def fashion(row):
@@ -105,12 +105,12 @@ def fashion(row):
 
     train, test = read("train"), read("t10k")
     X, Q = (((rows - train.mean(0)) / train.std(0)).astype(np.float32) for rows in (train, test))
-    against_flat(row, "standardised Fashion-MNIST", X, Q, "l1", (10,), 256)
+    against_flat(row, "standardised Fashion-MNIST", X, Q, "l1", (10,), 128)
 
 
 def peers(row):
     X, Q = cifar()
-    packed = numkong.dots_pack(X, dtype="u8")
+    packed = numkong.dots_pack(X, dtype="uint8")
 
     def nearest(queries):
         distances = np.asarray(numkong.euclideans_packed(queries, packed))
