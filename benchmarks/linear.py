@@ -195,7 +195,7 @@ def growth():
         labels = np.tile(y, 10)
         for loss in LOSSES:
             small, large = (
-                timed(lambda n=n, k=loss: tune(mixed[:n], labels[:n], validation_split(n), k))[0]
+                timed(lambda n=n, k=loss: tune(mixed[:n], labels[:n], validation_split(n), k), 2)[0]
                 for n in (50_000, 500_000)
             )
             row(loss, f"{small:.2g}", f"{large:.3g}", f"{large / small:.1f}x")
