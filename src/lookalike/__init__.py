@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lookalike.api.models import evaluate as evaluate
     from lookalike.api.models import export_onnx as export_onnx
     from lookalike.api.models import load as load
+    from lookalike.api.models import save as save
     from lookalike.api.models import stress as stress
     from lookalike.api.training import train as train
     from lookalike.classifiers.losses import hinge_loss as hinge_loss
@@ -50,6 +51,7 @@ _HOMES = {
     "load": "api.models",
     "load_dataset": "data",
     "read_image": "data",
+    "save": "api.models",
     "softmax_loss": "classifiers.losses",
     "stress": "api.models",
     "train": "api.training",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lookalike.disk import cache_folder
+from lookalike.errors import LookalikeError
 
 Array: TypeAlias = NDArray[Any]
 
@@ -57,3 +58,15 @@ def concatenate(parts: Sequence[Array]) -> Array:
 def contiguous(array: Array) -> Array:
     """The array itself if it is in C order, else such a copy, in bounded memory."""
     return array if array.flags.c_contiguous else concatenate([array])
+
+
+def check_layout(known: tuple[int, ...], given: tuple[int, ...]) -> None:
+    """Refuse a batch of shape `given` that, flattened, would not line up with rows like `known`."""
+    if given == known and len(known) > 1 and math.prod(given[1:]) != math.prod(known):
+        raise LookalikeError("This is one image, and a batch is wanted: pass image[None].")
+    sides = [[side for side in shape if side > 1] for shape in (known, given[1:])]
+    if min(map(len, sides)) > 1 and sides[0] != sides[1]:
+        raise LookalikeError(
+            f"These images have shape {given[1:]}, and the earlier ones had {known}: "
+            "give both the same size and the same order of axes."
+        )

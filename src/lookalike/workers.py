@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,7 +15,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from lookalike.errors import LookalikeError, check_choice, import_extra
+from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, import_extra
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -146,12 +147,16 @@ def check_gpu() -> None:
 def _connect(address: str) -> Any:
     distributed = import_extra("distributed", "cluster", "--scheduler")
     try:
-        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise LookalikeError(
             f"No Dask scheduler answers at {address}: start one with `dask scheduler`, "
             "or leave out --scheduler."
         ) from error
+    if not client.nthreads():
+        message = f"The scheduler at {address} has no worker yet: start one with `dask worker`."
+        warnings.warn(message, LookalikeWarning, stacklevel=1)
+    return client
 
 
 def _available_cores() -> int:
@@ -169,7 +174,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 class _BlasLimit:
-    """BLAS's thread count is global: the first caller in lowers it, the last one out restores it."""
+    """BLAS's thread count is global: the first caller in lowers it, the last out restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -12,12 +12,12 @@ from lookalike.data import TEST, Dataset, Label, Skipped, load_dataset
 from lookalike.diagnostics import evaluation
 from lookalike.diagnostics.notes import counted, evaluation_notes
 from lookalike.disk import write_whole
-from lookalike.errors import LookalikeWarning
+from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.model import Model, match_classes
 from lookalike.result import Evaluation
 from lookalike.selection.candidates import Candidate
 from lookalike.storage import run_folder, sources
-from lookalike.storage.model_file import read_model
+from lookalike.storage.model_file import read_model, write_model
 from lookalike.workers import Progress, Workers
 
 if TYPE_CHECKING:
@@ -58,8 +58,16 @@ def load(
     progress: Progress | None = None,
 ) -> Model:
     """Open the model of a run folder, or a model file."""
-    path = run_folder.find_model(Path(run))
+    path = _model_path(run)
     return read_model(path, Workers.create(threads, device, scheduler, progress))
+
+
+def save(model: Model, path: Run) -> None:
+    """Write a model that is only in memory to a new .safetensors file, which `load` opens."""
+    run_folder.prepare_output(Path(path), ".safetensors")
+    if Path(path).exists():
+        raise LookalikeError(f"{path} exists: give another name, or delete it first.")
+    write_model(model, Path(path))
 
 
 def evaluate(model: Model | Run, data: Any, labels: Any = None, **reading: Any) -> Evaluation:
@@ -106,7 +114,7 @@ def add(
     **reading: Any,
 ) -> Addition:
     """Teach a saved model new examples and new classes. Its settings stay as they were tuned."""
-    path = run_folder.find_model(Path(run)).resolve()
+    path = _model_path(run).resolve()
     run_folder.check_writable(path.parent)
     with run_folder.exclusive(path):
         old = load(path, threads=threads, device=device, scheduler=scheduler, progress=progress)
@@ -137,6 +145,15 @@ def export_onnx(model: Model | Run, output: Run) -> None:
     run_folder.prepare_output(Path(output), ".onnx")
     tried = [] if isinstance(model, Model) else run_folder.read_candidates(Path(model))
     export_onnx(_opened(model), Path(output), tried)
+
+
+def _model_path(run: Run) -> Path:
+    if not isinstance(run, str | PathLike):
+        raise LookalikeError(
+            f"A saved run's path is wanted, not a {type(run).__name__}: "
+            "lookalike.save(model, path) saves a model that is only in memory."
+        )
+    return run_folder.find_model(Path(run).expanduser())
 
 
 def _opened(model: Model | Run) -> Model:

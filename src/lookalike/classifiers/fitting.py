@@ -117,7 +117,7 @@ def fit_once(
             deque(fit.steps(loss, C, tighter, min(limit, POLISHING_ITERATIONS)), maxlen=0)
     if fit.certificate > tolerance and fit.iterations < limit:
         report = workers.progress or (lambda *_: None)
-        step, shown = f"Fitting the {loss} classifier", 0
+        step, shown = f"Minimising the {loss} loss", 0
         for _ in fit.steps(loss, C, tolerance, limit - fit.iterations):
             if tolerance < fit.certificate < 1:  # it falls about geometrically
                 shown = max(shown, int(100 * math.log(fit.certificate) / math.log(tolerance)))

@@ -47,7 +47,8 @@ def _checked(scores: ArrayLike, y: ArrayLike) -> tuple[Array, tuple[Array, Array
     if s.ndim != 2 or not s.size or labels.shape != s.shape[:1]:
         raise LookalikeError(
             f"Give scores of shape (rows, classes) and one label a row, "
-            f"not shapes {s.shape} and {labels.shape}."
+            f"not shapes {s.shape} and {labels.shape}. For two classes, X @ coef_.T + intercept_ "
+            "has both columns."
         )
     if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= s.shape[1]:
         raise LookalikeError(f"Labels must be whole numbers from 0 to {s.shape[1] - 1}.")

@@ -39,5 +39,4 @@ def vote(weights: Array, labels: Array, n_classes: int) -> Array:
     tied = (leading & (cells != winner[:, None])).any(axis=1)
     totals[winner[tied]] = best[tied] * (1 + TIE_MARGIN)
     shares = totals.reshape(-1, n_classes)
-    shares /= shares.sum(axis=1, keepdims=True)
-    return shares
+    return shares / shares.sum(axis=1, keepdims=True)

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import warnings
+from importlib import import_module
 from types import FrameType
 
 from lookalike.errors import LookalikeError, LookalikeWarning
@@ -13,7 +14,8 @@ GRACE_SECONDS = 0.5
 
 
 def main() -> None:
-    from lookalike.cli import data_commands, model_commands, train_command  # noqa: F401
+    for commands in ("train_command", "model_commands", "data_commands"):  # in --help's order
+        import_module(f"lookalike.cli.{commands}")
     from lookalike.cli.app import app
     from lookalike.cli.terminal import tell
 

@@ -37,6 +37,8 @@ def predict(
 
     if as_csv and as_json:
         raise LookalikeError("--csv and --json are two formats: give one.")
+    if as_csv and inputs[-1].endswith(".csv") and not Path(inputs[-1]).exists():
+        raise LookalikeError(f"--csv takes no file name: write --csv > {inputs[-1]}")
     model = load(run, **machine)
     top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
     predictions = model.classify(inputs, top, exclude or ())

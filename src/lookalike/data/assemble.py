@@ -13,7 +13,7 @@ from lookalike.data.dataset import Dataset, Names, Options, Samples, Skipped
 from lookalike.data.decode import Source
 from lookalike.data.images import Images
 from lookalike.data.labels import TRAIN, encode_groups, encode_labels, label_column, settle_splits
-from lookalike.data.vectors import Vectors
+from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
 
 FEW_SKIPPED = 5  # more than this many files,
@@ -118,7 +118,7 @@ def from_parts(
 def _samples(
     parts: Sequence[Part], names: Names, options: Options, joined: Array | None
 ) -> Samples:
-    values = [part.values for part in parts]
+    values = [without_spare_axes(part.values) for part in parts]
     if joined is None and len({(array.shape[1:], array.dtype) for array in values}) == 1:
         joined = arrays.concatenate(values) if len(values) > 1 else values[0]
     if all(array.ndim == 2 for array in values):

@@ -7,6 +7,8 @@ from typing import Any
 from lookalike.data.labels import SPLIT_NAMES, NoLabelsError, clean, split_named
 from lookalike.errors import LookalikeError
 
+MOST_LISTED = 30
+
 # For each role, ranks of names: a column of an earlier rank wins, and two of one rank are a tie.
 _RANKS = {
     "image": (
@@ -54,7 +56,8 @@ def choose_columns(
     needs_labels: bool,
 ) -> dict[str, int]:
     """Column positions by role. `holding_images` are those whose values are plainly images."""
-    listed = ", ".join(name for name in header if name)
+    named = [name for name in header if name]
+    listed = ", ".join(named[:MOST_LISTED]) + (", ..." if len(named) > MOST_LISTED else "")
     chosen = {}
     for role, name in asked.items():
         matches = [i for i, found in enumerate(header) if found == name] or [
@@ -91,9 +94,10 @@ def choose_columns(
             chosen["label"] = rest[0]
     for role in ("image", "label") if needs_labels else ("image",):
         if role not in chosen:
+            vectors = " (Vectors go in an .npz file, as x and y.)" * (len(named) > MOST_LISTED)
             raise NotAManifestError(
                 f"Can't tell which column of {source} holds the {role}s: "
-                f"give --{role}-column one of {listed}."
+                f"give --{role}-column one of {listed}.{vectors}"
             )
     return chosen
 

@@ -108,7 +108,7 @@ class Exclusions:
 
     def __init__(self, patterns: str | Iterable[str] = (), roots: Iterable[str] = ()) -> None:
         globs = []
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
             glob = os.fspath(pattern).replace("\\", "/").removeprefix("./").replace("**/", "")
             globs += [glob, *(glob.removeprefix(f"{root}/") for root in roots)]
         self._patterns = [re.compile(fnmatch.translate(f"*/{g.strip('/')}/*")) for g in set(globs)]

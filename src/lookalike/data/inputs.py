@@ -19,10 +19,10 @@ from lookalike.data.idx import idx_files_in
 from lookalike.data.images import Images
 from lookalike.data.labels import natural_key
 from lookalike.data.named import dataset_named
-from lookalike.data.objects import as_array, as_list, is_path
+from lookalike.data.objects import as_array, as_list, is_open_file, is_path
 from lookalike.data.pixels import Unreadable, extent_of, to_bytes
 from lookalike.data.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
-from lookalike.data.vectors import Vectors
+from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
@@ -77,7 +77,7 @@ def load_inputs(
     options = Options(
         workers or Workers.create(), Exclusions(exclude), white=white, lenient=True, labelled=False
     )
-    if is_path(inputs) or isinstance(inputs, Image.Image | bytes):
+    if is_path(inputs) or isinstance(inputs, Image.Image | bytes) or is_open_file(inputs):
         inputs = [inputs]
     if (array := as_array(inputs)) is not None:
         return _from_array(array, expect, options)
@@ -85,6 +85,7 @@ def load_inputs(
     # Runs of separate images are read together; a data file comes as a finished piece.
     pieces: list[Inputs | list[tuple[str, Source]]] = []
     for position, item in enumerate(as_list(inputs)):
+        item = item.read() if is_open_file(item) else item
         piece = _expand(item, options) if is_path(item) else [(f"x[{position}]", item)]
         if isinstance(piece, list) and pieces and isinstance(pieces[-1], list):
             pieces[-1] += piece
@@ -94,6 +95,8 @@ def load_inputs(
 
 
 def _from_array(array: Array, expect: Expect | None, options: Options) -> Inputs:
+    if expect == "vectors":
+        array = without_spare_axes(array)
     is_one = (
         array.ndim <= 1
         or (array.ndim == 2 and expect in ("grey", "colour"))

@@ -22,11 +22,16 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def is_open_file(value: object) -> bool:
+    return hasattr(value, "read")
+
+
 def as_array(samples: Any) -> Array | None:
     """The samples as one array of numbers, or None if they are separate images."""
     if isinstance(samples, list | tuple):
         first = samples[0] if samples else None
-        if first is None or _is_single_image(first):
+        is_row = getattr(first, "ndim", 0) == 2 and len(first) == 1  # type: ignore[arg-type]
+        if first is None or (_is_single_image(first) and not is_row):
             return None
         try:
             array = np.asarray(samples)
@@ -47,7 +52,8 @@ def as_list(samples: Any) -> list[Any]:
     if isinstance(samples, Iterable) and not isinstance(samples, Mapping):
         return list(samples)
     raise LookalikeError(
-        f"Can't read a {type(samples).__name__}: give a path, an array, or a list of images."
+        f"Can't read a {type(samples).__name__}: give a path (that of an .npz file, say), "
+        "an array, or a list of images."
     )
 
 
@@ -72,6 +78,7 @@ def read_objects(samples: Any, labels: Any, options: Options) -> Dataset:
     listing = Listing(layout)
     for row, (sample, label) in enumerate(zip(samples, labels, strict=True)):
         name = printable(paths[row].relative_to(root).as_posix()) if row in paths else f"x[{row}]"
+        sample = sample.read() if is_open_file(sample) else sample
         if not options.exclusions.match(name):
             listing.add(str(paths[row]) if row in paths else sample, name, label, TRAIN)
     return from_listing(listing, options)
@@ -79,7 +86,7 @@ def read_objects(samples: Any, labels: Any, options: Options) -> Dataset:
 
 def _is_single_image(value: Any) -> bool:
     is_picture = isinstance(value, Image.Image | Item | bytes)
-    return is_picture or is_path(value) or getattr(value, "ndim", 0) >= 2
+    return is_picture or is_path(value) or is_open_file(value) or getattr(value, "ndim", 0) >= 2
 
 
 def _is_pair(value: Any) -> bool:
@@ -94,7 +101,10 @@ def _unzip(pairs: Any) -> tuple[list[Source], list[Any]]:
     is_indexed = isinstance(pairs, Sized) and hasattr(pairs, "__getitem__")
     is_lazy = is_indexed and not isinstance(pairs, list | tuple | Mapping)
     if hasattr(pairs, "__array__"):
-        raise NoLabelsError("An array needs its labels: give them as the second argument.")
+        raise NoLabelsError(
+            "An array or a data frame needs its labels apart: give (samples, labels), "
+            "such as (X, y) or (frame.path, frame.label)."
+        )
     samples, labels = [], []
     for row, pair in enumerate(
         map(pairs.__getitem__, range(len(pairs))) if is_lazy else as_list(pairs)

@@ -59,6 +59,10 @@ def read_tree(tree: Tree, path: Path, options: Options) -> Dataset:
         return [name for name in rest if suffix_of(name) in suffixes]
 
     pictures = pictures_in(tree)
+    if not tree:
+        raise LookalikeError(f"There are no images in {path}: check the path, and any --exclude.")
+    if not pictures and "model.safetensors" in tree:
+        raise LookalikeError(f"{path} is a run, where data belongs: the run comes first.")
     rest = {name: file for name, file in tree.items() if name not in pictures}
     tables = _manifests_among(ending_in(*manifest.SUFFIXES))
     problem = None
@@ -98,8 +102,11 @@ def _list_pictures(
             role = next(iter(options.columns))
             raise LookalikeError(f"{path} holds no CSV file: leave out --{role}-column.")
         return manifest.list_manifests(tree, _one_a_split(tables), options)
+    # To a model, one photo has the class of the folder that it is in.
+    is_one_photo = path.is_file() and not is_archive(path)
+    folder = path.absolute().parent if is_one_photo else path.resolve()
     try:
-        folders = list_class_folders(pictures, str(path), path.resolve().name, options)
+        folders = list_class_folders(pictures, str(path), folder.name, options)
     except LookalikeError:
         if not tables:
             raise

@@ -1,5 +1,6 @@
 """Ready-made vectors, such as embeddings from elsewhere."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
@@ -76,3 +77,10 @@ class Vectors:
             values = np.add(self.array[block], 0.0, dtype=np.float64, order="C")  # -0.0 becomes 0.0
             hashes[block] = list(map(xxh3_64_intdigest, values))
         return hashes
+
+
+def without_spare_axes(array: Array) -> Array:
+    """(n, 1, d) and (n, d, 1, 1), as networks give them, are vectors and not thin images."""
+    length = math.prod(array.shape[1:])
+    is_one_line = array.ndim > 2 and length > 4 and length == max(array.shape[1:])
+    return array.reshape(len(array), length) if is_one_line else array

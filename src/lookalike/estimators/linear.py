@@ -147,6 +147,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_choice("loss", self.loss, LOSSES)
         check_choice("solver", self.solver, ("auto", "sgd"))
         check_c(self.C)
+        if self.learning_rate is not None and self.solver != "sgd":
+            raise LookalikeError(
+                'Only solver="sgd" has a learning_rate: set that, or leave it out.'
+            )
         kinds = {"tol": Real, "learning_rate": Real, "max_iter": Integral, "batch_size": Integral}
         for name, kind in kinds.items():
             value: Any = getattr(self, name)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, check_layout
 from lookalike.errors import LookalikeError, check_choice
 from lookalike.neighbors import small
 from lookalike.neighbors.request import METRICS, NOBODY, Request
@@ -45,6 +45,7 @@ class NeighborIndex:
         array = as_array(X, "X")
         if not len(array):
             raise LookalikeError("X has no rows: pass at least one to search among.")
+        self.sample_shape = array.shape[1:]
         self.rows = as_rows(array, "X", metric, self.workers)
 
     def __len__(self) -> int:
@@ -52,7 +53,8 @@ class NeighborIndex:
 
     def __getstate__(self) -> dict[str, Any]:
         workers = Workers(self.workers.threads, self.workers.device)
-        return {"metric": self.metric, "rows": self.rows, "workers": workers}
+        kept = {name: vars(self)[name] for name in ("metric", "sample_shape", "rows")}
+        return {**kept, "workers": workers}
 
     @cached_property
     def _searcher(self) -> "Searcher | ClusterSearcher | GpuSearcher":
@@ -118,6 +120,7 @@ class NeighborIndex:
         if not isinstance(ceiling, Real) or not ceiling >= 0:
             raise LookalikeError(f"max_distance must be zero or more, not {max_distance!r}.")
         queries = as_array(Q, "Q")
+        check_layout(self.sample_shape, queries.shape)
         if (given := math.prod(queries.shape[1:])) != dims:
             raise LookalikeError(
                 f"Each query must have {dims} values, as each row of X has, but Q's have {given}."

@@ -48,7 +48,7 @@ def walk_c(
         check_c(C)
     weights = row_weights(sample_weight, len(X))
     report = workers.progress or (lambda *_: None)
-    step, expected = f"Tuning the {loss} classifier", len(values) if values else USUAL_STEPS
+    step, expected = f"Tuning C for the {loss} loss", len(values) if values else USUAL_STEPS
     report(step, 0, expected)
     with single_threaded_blas():
         path = _Path(X, y, n_classes, folds, loss, weights, expected, workers.quiet())

@@ -29,12 +29,18 @@ RUN_FILES = (MODEL, RESULT, PREDICTIONS, REPORT)
 
 def find_model(run: Path) -> Path:
     path = run / MODEL if run.is_dir() else run
-    if not path.is_file():
+    if not path.is_file() or not _may_be_a_model(path):
         raise LookalikeError(
             f"There is no model at {run}: give the folder that `lookalike train` wrote, "
-            f"or its {MODEL}."
+            f"or its {MODEL}, as the first argument."
         )
     return path
+
+
+def _may_be_a_model(path: Path) -> bool:
+    """A file under any name may be one, if it starts as safetensors does."""
+    with path.open("rb") as file:
+        return path.suffix == ".safetensors" or file.read(9)[8:] == b"{"
 
 
 def check_free(folder: Path) -> None:
