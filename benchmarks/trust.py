@@ -8,7 +8,7 @@ import numpy as np
 from skimage import data as samples
 
 import lookalike as lk
-from benchmarks.harness import data, table
+from benchmarks.harness import data
 
 VECTORS = "cifar10-dinov2.npz"  # from lookalike embed cifar10 -o cifar10-dinov2.npz
 

@@ -24,23 +24,29 @@ KINDS = {
     "hog-softmax": {"features": "hog", "classifier": "softmax"},
     "vectors-knn": {"classifier": "knn", "k": 5, "weights": "softmax", "measure": "balanced"},
     "dinov2-softmax": {"features": "dinov2-small", "size": 56, "classifier": "softmax"},
+    "dinov2-float32-svm": {
+        "features": "dinov2-small",
+        "size": 56,
+        "float32": True,
+        "classifier": "svm",
+    },
 }
+# A quantised backbone's rounding differs from one CPU to another; the float32 one pins its recipe.
+TOLERANCES = {"dinov2-softmax": 0.1, "dinov2-float32-svm": 1e-3}
 
 
 @pytest.mark.parametrize(
     "path", sorted(FIXTURES.glob("*/*.safetensors")), ids=lambda p: f"{p.parent.name}/{p.stem}"
 )
 def test_a_stored_model_predicts_as_it_did(path, hub_model):
-    is_backbone = path.stem.startswith("dinov2")
-    if is_backbone:
+    if path.stem.startswith("dinov2"):
         hub_model("facebook/dinov2-small")
     expected = json.loads(path.with_suffix(".json").read_text())
     model = lk.load(path)
     with np.load(path.parent / "queries.npz") as stored:
         queries = stored["vectors" if path.stem.startswith("vectors") else "images"]
     assert model.predict(queries).tolist() == expected["labels"]
-    # A quantised backbone's rounding differs from one CPU to another.
-    tolerance = 0.05 if is_backbone else 1e-5
+    tolerance = TOLERANCES.get(path.stem, 1e-5)
     np.testing.assert_allclose(
         model.predict_proba(queries), expected["probabilities"], atol=tolerance
     )

@@ -10,7 +10,6 @@ import numpy as np
 from lookalike.arrays import Array, blocks
 from lookalike.neighbors.request import L1, L2, PARTIAL_SUMS, Neighbors, Request
 
-_MOST_QUERIES = 8
 _OVERHEAD = 2**16  # of a query, counted in values
 _allowance = 2**25  # values that this process may yet compare here: a part of the time to load
 
@@ -20,7 +19,7 @@ def spares_loading(rows: Array, request: Request) -> bool:
     global _allowance
     values = len(request.queries) * (rows.size + 2 * PARTIAL_SUMS * len(rows) + _OVERHEAD)
     loaded = "lookalike.neighbors.kernels" in sys.modules
-    if loaded or len(request.queries) > _MOST_QUERIES or values > _allowance:
+    if loaded or values > _allowance:
         return False
     _allowance -= values
     return True
