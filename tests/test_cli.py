@@ -167,9 +167,9 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"numpy", "numba", "sklearn", "PIL", "onnxruntime"}
 
 
-def test_a_second_run_compiles_nothing(home, tmp_path):
+def test_a_second_run_compiles_nothing(tmp_path):
     environment = {**os.environ, "NUMBA_DEBUG_CACHE": "1"}
-    log = cli("train", home / "photos", *QUICK, "-o", tmp_path, env=environment).stdout
+    _, log = (cli("train", "digits", cwd=tmp_path, env=environment).stdout for _ in range(2))
     assert "data loaded" in log and "data saved" not in log
 
 

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lookalike as lk
@@ -51,6 +52,13 @@ def test_paths_and_numpy_numbers_serve_as_settings(photos, tmp_path):
     result = lk.train(photos, output=tmp_path, exclude=photos / "cats" / "0-0.png", **settings)
     assert len(result.dataset) == 19
     assert lk.load(tmp_path).params == result.chosen.params
+
+
+def test_a_data_frames_columns_and_a_result_in_place_of_its_model():
+    X, y = blobs()
+    frame = pd.DataFrame({"vector": list(X), "label": y})
+    result = lk.train(frame.vector, frame.label, classifier="knn", save=False)
+    assert lk.evaluate(result, X, y).rows.tolist() == result.plan.test.tolist()
 
 
 @pytest.mark.parametrize("shape", [(-1, 1, 8), (-1, 8, 1, 1)])

@@ -82,7 +82,7 @@ class Suspect:
     path: str
     label: str
     suggested: str
-    margin: float  # the suggestion's probability less the label's
+    probability: float  # of its own label: the lower, the likelier that the label is wrong
 
 
 @dataclass(frozen=True)

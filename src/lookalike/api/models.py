@@ -14,7 +14,7 @@ from lookalike.diagnostics.notes import counted, evaluation_notes
 from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.model import Model, match_classes
-from lookalike.result import Evaluation
+from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
 from lookalike.storage import run_folder, sources
 from lookalike.storage.model_file import read_model, write_model
@@ -70,7 +70,9 @@ def save(model: Model, path: Run) -> None:
     write_model(model, Path(path))
 
 
-def evaluate(model: Model | Run, data: Any, labels: Any = None, **reading: Any) -> Evaluation:
+def evaluate(
+    model: Model | Result | Run, data: Any, labels: Any = None, **reading: Any
+) -> Evaluation:
     """Score a model on labelled data, leaving out the images that it was fitted on."""
     model = _opened(model)
     scored = evaluation.evaluate(model, _read_for(model, data, labels, reading))
@@ -80,7 +82,7 @@ def evaluate(model: Model | Run, data: Any, labels: Any = None, **reading: Any) 
 
 
 def stress(
-    model: Model | Run,
+    model: Model | Result | Run,
     data: Any,
     labels: Any = None,
     *,
@@ -138,12 +140,14 @@ def add(
     return addition
 
 
-def export_onnx(model: Model | Run, output: Run) -> None:
+def export_onnx(model: Model | Result | Run, output: Run) -> None:
     """Write one ONNX file that maps an image's bytes to class probabilities."""
     from lookalike.export import export_onnx
 
     run_folder.prepare_output(Path(output), ".onnx")
-    tried = [] if isinstance(model, Model) else run_folder.read_candidates(Path(model))
+    tried = model.candidates if isinstance(model, Result) else []
+    if isinstance(model, str | PathLike):
+        tried = run_folder.read_candidates(Path(model))
     export_onnx(_opened(model), Path(output), tried)
 
 
@@ -151,12 +155,14 @@ def _model_path(run: Run) -> Path:
     if not isinstance(run, str | PathLike):
         raise LookalikeError(
             f"A saved run's path is wanted, not a {type(run).__name__}: "
-            "lookalike.save(model, path) saves a model that is only in memory."
+            "lookalike.save(result.model, path) saves a model that is only in memory."
         )
     return run_folder.find_model(Path(run).expanduser())
 
 
-def _opened(model: Model | Run) -> Model:
+def _opened(model: Model | Result | Run) -> Model:
+    if isinstance(model, Result):
+        return model.model
     return model if isinstance(model, Model) else load(model)
 
 

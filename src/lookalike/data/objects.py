@@ -45,7 +45,8 @@ def as_array(samples: Any) -> Array | None:
         array = samples.toarray()
     else:
         return None
-    return None if array.ndim == 1 and array.dtype.kind in "OUT" else array
+    # A column of a data frame holds paths, images or vectors, as a list would.
+    return as_array(array.tolist()) if array.ndim == 1 and array.dtype.kind in "OUT" else array
 
 
 def as_list(samples: Any) -> list[Any]:

@@ -36,14 +36,14 @@ def rank_suspects(validation: Validation, training: Dataset, rows: Array) -> lis
     calibration = Calibration.fit(trial.scores, trial.labels, trial.is_vote)
     wrong = np.flatnonzero(trial.scores.argmax(axis=1) != trial.labels)
     probabilities, labels = calibration.probabilities(trial.scores[wrong]), trial.labels[wrong]
-    margins = probabilities.max(axis=1) - probabilities[np.arange(len(wrong)), labels]
+    own = probabilities[np.arange(len(wrong)), labels]
     return [
         Suspect(
             row=int(rows[validation.scored[wrong[i]]]),
             path=training.names[validation.scored[wrong[i]]],
             label=str(training.classes[labels[i]]),
             suggested=str(training.classes[probabilities[i].argmax()]),
-            margin=float(margins[i]),
+            probability=float(own[i]),
         )
-        for i in np.argsort(-margins, kind="stable")[:MOST_SUSPECTS]
+        for i in np.argsort(own, kind="stable")[:MOST_SUSPECTS]
     ]

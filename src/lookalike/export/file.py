@@ -11,8 +11,11 @@ from lookalike.errors import LookalikeError
 from lookalike.export.classifier import probabilities
 from lookalike.export.resize import framed, pixels
 from lookalike.features.backbone import Backbone
+from lookalike.features.dinov2.graph import build_graph
+from lookalike.features.dinov2.network import Dinov2
 from lookalike.features.graph import BYTE, DOUBLE, FLOAT, OPSET, Graph
 from lookalike.features.pixels import Pixels
+from lookalike.features.runtime import best_runtime
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 
@@ -59,7 +62,12 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
 
 def _encoder(features: Backbone) -> onnx.ModelProto:
     """The backbone's graph, in an operator set that the rest of the file can share."""
-    encoder = onnx.load_from_string(features.network.serialised())
+    network = features.network
+    if isinstance(network, Dinov2) and best_runtime(network, "cpu") == "avx2":
+        # ONNX Runtime would round the activations otherwise than this machine's kernels do.
+        # Not rounding them at all halves the squared difference between the two.
+        return build_graph(network.weights(), network.size, float32=False, round_inputs=False)
+    encoder = onnx.load_from_string(network.serialised())
     if all(opset.version >= OPSET for opset in encoder.opset_import if not opset.domain):
         return encoder
     try:

@@ -11,8 +11,13 @@ SMALL_WIDTH = 384
 GELU_DIP = np.float32(0.17)  # the size of its most negative value
 
 
-def build_graph(weights: Weights, size: int, float32: bool) -> onnx.ModelProto:
-    """One image to its class token. Only one, since activations are scaled by the tensor."""
+def build_graph(
+    weights: Weights, size: int, float32: bool, round_inputs: bool = True
+) -> onnx.ModelProto:
+    """One image to its class token. Only one, since activations are scaled by the tensor.
+
+    Without `round_inputs`, the int8 weights multiply float activations.
+    """
     g = Graph("dinov2")
     side, width = size // PATCH, len(weights.gain)
 
@@ -22,6 +27,9 @@ def build_graph(weights: Weights, size: int, float32: bool) -> onnx.ModelProto:
         if exact:
             return g("Add", g("MatMul", x, layer.matrix), layer.bias)
         codes, scales = quantise(layer.matrix)
+        if not round_inputs:
+            matrix = g("Mul", g("Cast", codes, to=FLOAT), scales)
+            return g("Add", g("MatMul", x, matrix), layer.bias)
         return g("DynamicQuantizeMatMul", x, codes, scales, "", layer.bias, domain=RUNTIME_DOMAIN)
 
     def narrow(layer: Linear, x: str) -> str:
