@@ -1,6 +1,6 @@
 """The protocol as a whole.
 
-python -m benchmarks.protocol [nearest] [grid] [default] [ladder] [scaling]
+python -m benchmarks.protocol [nearest] [grid] [default] [ladder] [resnet] [scaling]
 """
 
 import json
@@ -129,6 +129,19 @@ def ladder():
         row(features, *cells)
 
 
+def resnet():
+    """ResNet-50 is too slow here for all of CIFAR-10, so both backbones get a sample of it."""
+    sample = lk.load_dataset(data(CIFAR)).take(np.r_[:2000, 50_000:51_000])
+    row = table("features", "embedding", *CLASSIFIERS)
+    for features in ("hf:microsoft/resnet-50", "dinov2-small"):
+        embedder = lk.Embedder(features).fit(sample)
+        seconds = timed(partial(embedder.transform, sample))[0]
+        results = (
+            lk.train(sample, features=features, classifier=c, save=False) for c in CLASSIFIERS
+        )
+        row(features, f"{seconds:.0f} s", *(f"{result.test.accuracy:.1%}" for result in results))
+
+
 def scaling():
     """`train` with no flags on ready-made vectors, as the rows grow tenfold."""
     rng = np.random.default_rng(0)
@@ -149,6 +162,6 @@ def scaling():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (nearest, grid, default, ladder, scaling)}
+    parts = {part.__name__: part for part in (nearest, grid, default, ladder, resnet, scaling)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -43,7 +43,7 @@ def show(browser, tmp_path):
     page.set_default_timeout(180_000)
     complaints, requests = [], []
     page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
+    page.on("pageerror", lambda error: complaints.append(error))
     page.on("request", lambda request: requests.append(request.url))
 
     def open_page(html, width=1200):

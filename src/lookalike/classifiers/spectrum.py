@@ -6,6 +6,7 @@ from functools import reduce
 from operator import iadd
 
 import numpy as np
+from scipy.linalg import eigh
 
 from lookalike.arrays import Array, spans
 from lookalike.workers import Workers
@@ -13,6 +14,7 @@ from lookalike.workers import Workers
 # The smallest variance, as a share of the largest, that each precision can tell from rounding.
 RESOLUTION = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-13}
 ROWS_A_TASK = 512
+MANY_AXES = 1536  # past this, a square matrix is much of a fit's memory
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ def find_spectrum(
         columns = centred(rows[part]).T
         return gram(columns if basis is None else basis @ columns)
 
-    total = add_up(workers.map(covariance, parts))
+    # Threads would hold several partial sums at once, and a large one is most of the memory.
+    sums = map(covariance, parts) if rank > MANY_AXES else workers.map(covariance, parts)
+    total = add_up(sums)
     lengths, vectors = principal(total, RESOLUTION[total.dtype] if basis is None else 1e-5)
     axes = np.ascontiguousarray(vectors.T) if basis is None else vectors.T @ basis
     return Spectrum(axes, lengths.astype(float) ** 2 / len(rows))
@@ -60,6 +64,9 @@ def gram(rows: Array) -> Array:
 
 def principal(matrix: Array, least: float) -> tuple[Array, Array]:
     """The roots of the eigenvalues above `least` times the largest, falling, and their vectors."""
-    values, vectors = np.linalg.eigh(matrix)
+    if len(matrix) > MANY_AXES:  # in the matrix's own memory, which NumPy would copy twice
+        values, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    else:
+        values, vectors = np.linalg.eigh(matrix)
     kept = np.flatnonzero(values > least * values.max(initial=0))[::-1]
     return np.sqrt(values[kept]), vectors[:, kept]
