@@ -30,7 +30,7 @@ def main() -> None:
         tell(f"Error: {error}")
         sys.exit(2)
     except (OSError, MemoryError) as error:
-        tell(f"Error: {error or 'Out of memory.'}")
+        tell(f"Error: {str(error) or 'Out of memory.'}")
         sys.exit(1)
 
 
