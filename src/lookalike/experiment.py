@@ -6,7 +6,6 @@ from numbers import Integral
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.classifiers.calibration import Calibration
 from lookalike.data import Dataset
 from lookalike.diagnostics.evaluation import pick_examples
 from lookalike.diagnostics.notes import evaluation_notes, plan_notes
@@ -103,7 +102,7 @@ def _refit(validation: Validation, training: Dataset, plan: Plan, workers: Worke
         classes=training.classes,
         rows=TrainingRows.of(training, validation.vectors, workers),
         balanced=validation.grid.measure == "balanced",
-        calibration=Calibration.fit(winner.scores, winner.labels, winner.is_vote),
+        calibration=winner.calibration,
         white=getattr(training.samples, "white", None),
         workers=workers,
     ).fit(winner.start)

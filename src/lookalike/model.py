@@ -125,7 +125,7 @@ class Model:
 
     def probabilities(self, vectors: Array) -> Array:
         if self.classifier == "knn":
-            return self.judge(vectors)[0]
+            return self._vote(*self.index.search(vectors, self.params["k"]))
         assert self.weights is not None and self.bias is not None
         scores = linear_scores(vectors, self.weights, self.bias, self.workers)
         return self.calibration.probabilities(scores)
@@ -138,11 +138,14 @@ class Model:
         )
         if self.classifier != "knn":
             return self.probabilities(vectors), unknown
+        return self._vote(distances, rows), unknown
+
+    def _vote(self, distances: Array, rows: Array) -> Array:
         weights = neighbor_weights(distances, self.params["weights"], self.metric)
         if self.row_weights is not None:
             weights *= self.row_weights[rows]
         shares = vote(weights, self.rows.labels[rows], len(self.classes))
-        return self.calibration.probabilities(shares), unknown
+        return self.calibration.probabilities(shares)
 
     def fit(self, start: Solution | None = None) -> Self:
         """This model, fitted to its rows. For kNN, the rows are all there is.

@@ -14,8 +14,6 @@ from lookalike.selection.candidates import Candidate
 if TYPE_CHECKING:
     from lookalike.diagnostics.stress import Stress
 
-if TYPE_CHECKING:
-    pass
 
 MOST_CLASSES = 20
 MOST_SKIPPED = 5

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.classifiers.calibration import Calibration
 from lookalike.data import Dataset
 from lookalike.result import Suspect
 from lookalike.selection.splits import Splitter
@@ -33,9 +32,9 @@ def cover_every_row(validation: Validation, splitter: Splitter) -> Validation:
 def rank_suspects(validation: Validation, training: Dataset, rows: Array) -> list[Suspect]:
     """`training` holds the `rows` of the whole data set that `validation` was run on."""
     trial = validation.winner
-    calibration = Calibration.fit(trial.scores, trial.labels, trial.is_vote)
     wrong = np.flatnonzero(trial.scores.argmax(axis=1) != trial.labels)
-    probabilities, labels = calibration.probabilities(trial.scores[wrong]), trial.labels[wrong]
+    probabilities = trial.calibration.probabilities(trial.scores[wrong])
+    labels = trial.labels[wrong]
     own = probabilities[np.arange(len(wrong)), labels]
     return [
         Suspect(

@@ -10,10 +10,11 @@ from PIL import Image
 
 from lookalike.arrays import spans
 from lookalike.data import Images, Samples
+from lookalike.data.survey import PREVIEW_SIDE
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
-SMALL_SIDE = 64  # `Images.resized` goes this far without decoding a file again
+SMALL_SIDE = PREVIEW_SIDE  # `Images.resized` goes this far without decoding a file again
 MEDIUM_SIDE = 112
 LARGE_SIDE = 192
 MOST_SHARP = 400  # about 2.5 MB

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.data import TEST, Dataset
+from lookalike.data import Dataset
 from lookalike.errors import LookalikeError
 from lookalike.selection.duplicates import connect, find_duplicates
 from lookalike.selection.splits import Splitter, choose_folds, choose_test
@@ -21,7 +21,6 @@ class Plan:
     duplicates: list[list[int]]  # each set of copies
     leaks: Array  # (m, 2): a test row, and a training row that it copies
     shared_groups: Array  # test rows whose group, such as a patient, has training rows too
-    given_test: bool
 
 
 def make_plan(
@@ -47,7 +46,6 @@ def make_plan(
         duplicates=sets_of_copies(copies),
         leaks=_leaks(copies, training, test),
         shared_groups=test[np.isin(groups[test], groups[training])],
-        given_test=bool((dataset.splits == TEST).any()),
     )
 
 

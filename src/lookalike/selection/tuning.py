@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array, take
-from lookalike.classifiers.calibration import held_out_log_loss
+from lookalike.classifiers.calibration import Calibration, held_out_log_loss
 from lookalike.classifiers.linear import Solution
 from lookalike.classifiers.votes import neighbor_weights, vote
 from lookalike.data import Samples
@@ -36,6 +36,10 @@ class Trial:
     @property
     def is_vote(self) -> bool:
         return self.candidate.classifier == "knn"
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return Calibration.fit(self.scores, self.labels, self.is_vote)
 
     @cached_property
     def log_loss(self) -> float:
