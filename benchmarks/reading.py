@@ -9,6 +9,7 @@ from PIL import Image
 
 from benchmarks.harness import data, table, timed
 from lookalike.data import load_dataset
+from lookalike.features.framing import Framing
 from lookalike.selection.duplicates import find_duplicates
 from lookalike.workers import Workers
 
@@ -54,7 +55,7 @@ def photos(row, scratch):
         return picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC)
 
     def read(images):
-        WORKERS.run(lambda index: shrink(images.read(index, SIDE)), range(len(images)))
+        WORKERS.run(lambda row: Framing(SIDE, SIDE).stack(images.take([row])), range(len(images)))
 
     ours, _ = timed(lambda: read(load_dataset(scratch).samples))
     peer, _ = timed(lambda: [shrink(Image.open(path).convert("RGB")) for path in paths])

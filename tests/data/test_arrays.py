@@ -9,9 +9,9 @@ from lookalike.data import (
     Vectors,
     load_dataset,
     load_inputs,
-    numpy_files,
     save_vectors,
 )
+from lookalike.data.readers import numpy_files
 from lookalike.errors import LookalikeError
 from tests.data.files import labels_of, lay_out, noise, pixels_of, rows_of, write
 

@@ -8,8 +8,9 @@ import png
 import pytest
 from PIL import Image, ImageFile
 
-from lookalike.data import decode, load_inputs, read_image
-from lookalike.data.small_files import decode_small_jpeg, decode_small_pngs
+from lookalike.data import load_inputs, read_image
+from lookalike.data.images import decode
+from lookalike.data.images.small_files import decode_small_jpeg, decode_small_pngs
 from lookalike.errors import LookalikeError
 from tests.data.files import encoded, noise, smooth, write
 

@@ -126,29 +126,12 @@ def test_loading_from_several_threads(tmp_path):
     assert len({dataset.samples.hashes.tobytes() for dataset in results}) == 1
 
 
-def test_extra_interpreters_need_no_main_guard(tmp_path):
-    script = """
-import os, time
-from lookalike.data.processes import interpreters
-print("once")
-with interpreters(2) as call:
-    while (other := call(os.getpid)) == os.getpid():
-        time.sleep(0.01)
-    os.kill(other, 9)
-    print({call(abs, -n) for n in range(4)})
-"""
-    path = write(tmp_path / "script.py", script.encode())
-    output = subprocess.check_output([sys.executable, path], text=True, timeout=600)
-    assert output == "once\n{0, 1, 2, 3}\n"
-
-
-def test_a_large_jpeg_is_decoded_once_and_reads_the_same_anywhere(tmp_path):
+def test_a_large_jpeg_reads_the_same_anywhere(tmp_path):
     path = write(tmp_path / "a.jpg", encoded(noise(0, (2048, 2100, 3)), "JPEG"))
     images = load_inputs(path).strict()
     sent = pickle.dumps(images)
     expected = pickle.loads(sent).read(0, 224).tobytes()
     assert images.read(0).size == (2100, 2048)
-    path.unlink()
     assert len(sent) < 20_000 and images.read(0, 224).tobytes() == expected
 
 

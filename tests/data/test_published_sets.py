@@ -12,7 +12,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from lookalike.data import TEST, load_dataset, load_inputs, named
+from lookalike.data import TEST, load_dataset, load_inputs
+from lookalike.data.readers import named
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 from tests.data.files import cifar_files, idx_bytes, labels_of, lay_out, noise, pixels_of, write

@@ -80,7 +80,7 @@ def test_a_vector_is_the_same_wherever_its_image_is_framed(hub_model, shape):
     np.testing.assert_array_equal(*vectors)
 
 
-def test_extra_interpreters_change_no_vector(hub_model, tmp_path):
+def test_extra_processes_change_no_vector(hub_model, tmp_path):
     hub_model("facebook/dinov2-small")
     for seed in range(20):
         (folder := tmp_path / f"class{seed % 2}").mkdir(exist_ok=True)

@@ -1,12 +1,12 @@
 """Labelled images or vectors, from wherever people keep them, as one `Dataset`.
 
-A source becomes a tree of files (`files`, `archives`), and one reader a format turns that into
-arrays or a list of labelled files (`assemble`). Each image is then decoded once (`decode`), which
-checks it and leaves its hash, its size and a small preview (`survey`).
+A source becomes a tree of `files`, and one of the `readers` turns that into arrays or a list of
+labelled files. `images` then decodes each picture once, which checks it and leaves its hash, its
+size and a small preview.
 """
 
 from lookalike.data.dataset import Dataset, Names, Samples, Skipped, concatenate_samples
-from lookalike.data.images import Images
+from lookalike.data.images.collection import Images
 from lookalike.data.inputs import Inputs, load_inputs, read_image
 from lookalike.data.labels import (
     SPLIT_NAMES,
@@ -18,7 +18,7 @@ from lookalike.data.labels import (
     natural_order,
 )
 from lookalike.data.load import load_dataset
-from lookalike.data.named import DATASET_NAMES
+from lookalike.data.readers.named import DATASET_NAMES
 from lookalike.data.saving import save_vectors
 from lookalike.data.vectors import Vectors
 

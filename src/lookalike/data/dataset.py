@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from lookalike.arrays import Array
 from lookalike.data.files import Exclusions
-from lookalike.data.images import Images, select
+from lookalike.data.images.collection import Images, select
 from lookalike.data.labels import Label
 from lookalike.data.vectors import Vectors
 from lookalike.errors import LookalikeError

@@ -10,18 +10,18 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array
-from lookalike.data.archives import is_archive
 from lookalike.data.dataset import Dataset, Names, Options, Samples, concatenate_samples
-from lookalike.data.decode import Source, decode
 from lookalike.data.files import Exclusions, printable, suffix_of
-from lookalike.data.folders import pictures_in
-from lookalike.data.idx import idx_files_in
-from lookalike.data.images import Images
+from lookalike.data.images.collection import Images
+from lookalike.data.images.decode import Source, decode
+from lookalike.data.images.scale import Unreadable, extent_of, to_bytes
 from lookalike.data.labels import natural_key
-from lookalike.data.named import dataset_named
-from lookalike.data.objects import as_array, as_list, is_open_file, is_path
-from lookalike.data.pixels import Unreadable, extent_of, to_bytes
-from lookalike.data.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
+from lookalike.data.readers.archives import is_archive
+from lookalike.data.readers.folders import pictures_in
+from lookalike.data.readers.idx import idx_files_in
+from lookalike.data.readers.named import dataset_named
+from lookalike.data.readers.objects import as_array, as_list, is_open_file, is_path
+from lookalike.data.readers.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers

@@ -10,11 +10,11 @@ import numpy as np
 
 from lookalike.data.dataset import Dataset, Names, Options, concatenate_samples
 from lookalike.data.files import Exclusions, suffix_of
-from lookalike.data.images import Images
+from lookalike.data.images.collection import Images
 from lookalike.data.labels import TEST, VALIDATION, Label, natural_order
-from lookalike.data.numpy_files import read_arrays
-from lookalike.data.objects import is_path, read_objects
-from lookalike.data.recognise import read_path
+from lookalike.data.readers.numpy_files import read_arrays
+from lookalike.data.readers.objects import is_path, read_objects
+from lookalike.data.readers.recognise import read_path
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.workers import Workers
 

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.images import select
+from lookalike.data.images.collection import select
 from lookalike.errors import LookalikeError
 
 

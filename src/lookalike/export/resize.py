@@ -7,8 +7,8 @@ import numpy as np
 from numpy import float32 as f32
 from PIL.Image import Resampling
 
-from lookalike.data.resample import LUMA, UNIT, resize_weights
-from lookalike.data.survey import PREVIEW_SIDE
+from lookalike.data.images.resize import LUMA, UNIT, resize_weights
+from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.features.framing import Framing
 from lookalike.features.graph import FLOAT, INTEGER, Graph, Operand
 from lookalike.features.pixels import Pixels

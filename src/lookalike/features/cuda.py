@@ -7,14 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
+from joblib.externals.loky import get_reusable_executor
 from PIL import Image
 
 from lookalike.arrays import Array, spans
 from lookalike.cuda import explaining_full_memory, upload
 from lookalike.data import Images
-from lookalike.data.decode import LEAST_REDUCED_SIDE
-from lookalike.data.processes import interpreters
-from lookalike.data.survey import PREVIEW_SIDE
+from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.features.dinov2.cuda import Transformer
 from lookalike.features.dinov2.network import Dinov2
 from lookalike.features.framing import Framing
@@ -25,7 +24,8 @@ from lookalike.workers import Workers
 
 Forward: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
-_IMAGES_AN_INTERPRETER = 256  # these take longer to frame than it takes to start
+_IMAGES_A_PROCESS = 256  # these take longer to frame than it takes to start
+_MODEST_SIDE = 512  # on larger images, Pillow is mostly outside the GIL
 _PILLOW_UNIT = 2**22  # its weights are multiples of one over this
 
 
@@ -70,7 +70,7 @@ def embed(
     network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str
 ) -> Iterator[Array]:
     """Each batch's vectors. Pillow on threads would leave the GPU mostly idle, so small images are
-    enlarged on the GPU, and modest ones are decoded by extra interpreters.
+    enlarged on the GPU, and modest ones are decoded by extra processes.
     """
     encoder = load_encoder(network, "cuda")
     assert isinstance(encoder, CudaEncoder)
@@ -79,18 +79,22 @@ def embed(
         sizes, limit = images.sizes, min(PREVIEW_SIDE, framing.height, framing.width)
         return not framing.crops and sizes.max() <= limit and (sizes == sizes[0]).all()
 
-    def is_modest(images: Images) -> bool:  # larger JPEGs are kept, reduced, in this process
-        return not is_small(images) and images.sizes.min(axis=1).max() < 2 * LEAST_REDUCED_SIDE
+    def is_modest(images: Images) -> bool:
+        return not is_small(images) and images.sizes.min(axis=1).max() < _MODEST_SIDE
+
+    modest = sum(len(images) for images in batches if is_modest(images))
+    processes = min(workers.threads, modest // _IMAGES_A_PROCESS)
+    pool = get_reusable_executor(processes) if processes > 1 else None
 
     def task(images: Images) -> Array:
         if is_small(images):
             height, width = images.sizes[0].tolist()
             return encoder(images.resized(height, width, Workers()), framing.resample)
-        return encoder(call(framing.stack, images) if is_modest(images) else framing.stack(images))
+        if pool and is_modest(images):
+            return encoder(pool.submit(framing.stack, images).result())
+        return encoder(framing.stack(images))
 
-    modest = sum(len(images) for images in batches if is_modest(images))
-    with interpreters(min(workers.threads, modest // _IMAGES_AN_INTERPRETER)) as call:
-        yield from workers.map(task, batches, step)
+    return workers.map(task, batches, step)
 
 
 def enlarge(images: torch.Tensor, height: int, width: int, resample: int) -> torch.Tensor:

@@ -9,8 +9,8 @@ from PIL import Image
 
 from lookalike.arrays import Array, allocate, spans
 from lookalike.data import Images, Samples
-from lookalike.data.resample import resample
-from lookalike.data.survey import PREVIEW_SIDE
+from lookalike.data.images.resize import resample
+from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.features.base import Features, State, require_images
 from lookalike.features.framing import Framing
 from lookalike.workers import Workers

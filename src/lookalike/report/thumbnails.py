@@ -10,7 +10,7 @@ from PIL import Image
 
 from lookalike.arrays import spans
 from lookalike.data import Images, Samples
-from lookalike.data.survey import PREVIEW_SIDE
+from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from lookalike.arrays import Array, spans
 from lookalike.data import Images, Samples
-from lookalike.data.resample import resample
+from lookalike.data.images.resize import resample
 from lookalike.neighbors import NeighborIndex
 from lookalike.workers import Workers
 

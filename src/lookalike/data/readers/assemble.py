@@ -10,8 +10,8 @@ import numpy as np
 from lookalike import arrays
 from lookalike.arrays import Array
 from lookalike.data.dataset import Dataset, Names, Options, Samples, Skipped
-from lookalike.data.decode import Source
-from lookalike.data.images import Images
+from lookalike.data.images.collection import Images
+from lookalike.data.images.decode import Source
 from lookalike.data.labels import TRAIN, encode_groups, encode_labels, label_column, settle_splits
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError

@@ -10,8 +10,9 @@ from PIL import Image
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.decode import LEAST_REDUCED_SIDE, Reduced, Source, decode
-from lookalike.data.pixels import (
+from lookalike.data.images.decode import Source, decode
+from lookalike.data.images.resize import resample
+from lookalike.data.images.scale import (
     Extent,
     Unreadable,
     channels_last,
@@ -19,8 +20,13 @@ from lookalike.data.pixels import (
     extent_of,
     to_bytes,
 )
-from lookalike.data.resample import resample
-from lookalike.data.survey import PREVIEW_SIDE, Survey, picture_of, survey_sources, survey_stack
+from lookalike.data.images.survey import (
+    PREVIEW_SIDE,
+    Survey,
+    picture_of,
+    survey_sources,
+    survey_stack,
+)
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
@@ -79,7 +85,7 @@ class Images:
         survey = self._survey.take(self._rows)
         are_whole = survey.sizes.max(axis=1, initial=0) <= PREVIEW_SIDE
         originals = [
-            b"" if whole else _original(self._originals[row])
+            b"" if whole else self._originals[row]
             for row, whole in zip(self._rows, are_whole, strict=True)
         ]
         return type(self), (originals, survey, np.arange(len(self)), self.white)
@@ -108,10 +114,6 @@ class Images:
         if max(height, width) <= PREVIEW_SIDE:
             return picture_of(self._survey.previews[row, :height, :width]).convert("RGB")
         source = self._originals[row]
-        if isinstance(source, Reduced) and at_least and at_least <= LEAST_REDUCED_SIDE:
-            pixels = np.frombuffer(source.pixels.read(), np.uint8).reshape(source.shape)
-            return picture_of(pixels).convert("RGB")
-        source = _original(source)
         try:
             image = decode(source, at_least).image
         except Unreadable as error:
@@ -150,10 +152,6 @@ class Images:
 def select(values: Array, rows: ArrayLike | slice) -> Array:
     """`values[rows]` for positions, a mask or a slice."""
     return values[rows] if isinstance(rows, slice) or np.size(rows) else values[:0]  # type: ignore[index]
-
-
-def _original(source: Source) -> Source:
-    return source.source if isinstance(source, Reduced) else source
 
 
 def _remembered(white: float | None) -> float | None:

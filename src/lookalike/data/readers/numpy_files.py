@@ -13,11 +13,11 @@ from numpy.lib import format as npy
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.archives import DAMAGE, check_expansion, data_offset
-from lookalike.data.assemble import Part, from_parts
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.files import File, Spool, Tree, content, size_of, suffix_of
 from lookalike.data.labels import TRAIN, NoLabelsError, split_named
+from lookalike.data.readers.archives import DAMAGE, check_expansion, data_offset
+from lookalike.data.readers.assemble import Part, from_parts
 from lookalike.errors import LookalikeError
 
 SUFFIXES = (".npy", ".npz")

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array
-from lookalike.data.assemble import Listing, Part, from_listing, from_parts
 from lookalike.data.dataset import Dataset, Options
-from lookalike.data.decode import Item, Source
 from lookalike.data.files import printable
+from lookalike.data.images.decode import Item, Source
+from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.data.labels import TRAIN, NoLabelsError, label_column
-from lookalike.data.survey import PREVIEW_SIDE
+from lookalike.data.readers.assemble import Listing, Part, from_listing, from_parts
 from lookalike.errors import LookalikeError
 
 

@@ -5,13 +5,13 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from lookalike.data.archives import check_expansion
-from lookalike.data.assemble import Listing, from_listing
-from lookalike.data.columns import choose_columns, split_in
 from lookalike.data.dataset import Dataset, Options, Skipped
 from lookalike.data.files import File, Spool, Tree, content, size_of
 from lookalike.data.labels import TRAIN, split_mentioned
-from lookalike.data.locate import Locator
+from lookalike.data.readers.archives import check_expansion
+from lookalike.data.readers.assemble import Listing, from_listing
+from lookalike.data.readers.columns import choose_columns, split_in
+from lookalike.data.readers.locate import Locator
 from lookalike.errors import LookalikeError, import_extra
 
 SUFFIX = ".parquet"

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from lookalike.data.files import MISSING, Exclusions, File, Tree, walk
-from lookalike.data.folders import has_picture_suffix, pictures_in
 from lookalike.data.labels import clean, split_mentioned
+from lookalike.data.readers.folders import has_picture_suffix, pictures_in
 from lookalike.errors import LookalikeError
 
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/")

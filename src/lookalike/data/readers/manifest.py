@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from lookalike.data.assemble import Listing
-from lookalike.data.columns import NotAManifestError, choose_columns, roles_named, split_in
 from lookalike.data.dataset import Options, Skipped
 from lookalike.data.files import MISSING, Tree, content
-from lookalike.data.folders import has_picture_suffix
 from lookalike.data.labels import TRAIN, clean, split_mentioned
-from lookalike.data.locate import Locator
+from lookalike.data.readers.assemble import Listing
+from lookalike.data.readers.columns import NotAManifestError, choose_columns, roles_named, split_in
+from lookalike.data.readers.folders import has_picture_suffix
+from lookalike.data.readers.locate import Locator
 from lookalike.errors import LookalikeError
 
 SUFFIXES = (".csv", ".tsv")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lookalike.arrays import Array, allocate, spans
-from lookalike.data.assemble import Part, from_parts
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.files import Tree, content, size_of
 from lookalike.data.labels import TEST, TRAIN, natural_key
+from lookalike.data.readers.assemble import Part, from_parts
 from lookalike.errors import LookalikeError
 
 SIDE = 32

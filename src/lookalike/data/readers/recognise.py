@@ -5,14 +5,14 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from lookalike.data import cifar, idx, manifest, named, numpy_files, parquet
-from lookalike.data.archives import is_archive, open_archive
-from lookalike.data.assemble import Listing, from_listing
-from lookalike.data.columns import NotAManifestError
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.files import Exclusions, Tree, printable, suffix_of, walk
-from lookalike.data.folders import list_class_folders, pictures_in
 from lookalike.data.labels import NoLabelsError, split_mentioned
+from lookalike.data.readers import cifar, idx, manifest, named, numpy_files, parquet
+from lookalike.data.readers.archives import is_archive, open_archive
+from lookalike.data.readers.assemble import Listing, from_listing
+from lookalike.data.readers.columns import NotAManifestError
+from lookalike.data.readers.folders import list_class_folders, pictures_in
 from lookalike.errors import LookalikeError
 
 DATA_FILE_SUFFIXES = (*numpy_files.SUFFIXES, *manifest.SUFFIXES, parquet.SUFFIX)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from lookalike.data.assemble import Listing
 from lookalike.data.dataset import Options, Skipped
-from lookalike.data.decode import looks_like_image
 from lookalike.data.files import File, Tree, content, size_of, suffix_of
+from lookalike.data.images.decode import looks_like_image
 from lookalike.data.labels import TRAIN, NoLabelsError, clean, split_named
+from lookalike.data.readers.assemble import Listing
 from lookalike.errors import LookalikeError
 
 # Pictures that can't be decoded are here too, so that they are reported and not passed over.

@@ -1,6 +1,5 @@
 """The one pass over a data set's images: check each, hash it, and keep a small preview."""
 
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,19 +10,22 @@ from PIL import Image
 from xxhash import xxh3_64_intdigest
 
 from lookalike.arrays import Array, allocate, blocks, spans
-from lookalike.data.decode import Reduced, Source, decode
-from lookalike.data.files import Packed, Spool, content, size_of
-from lookalike.data.pixels import Extent, Unreadable, check_scale, extent_of, has_colour, to_bytes
-from lookalike.data.processes import interpreters
-from lookalike.data.small_files import LARGEST_FILE, decode_small_jpeg, decode_small_pngs
+from lookalike.data.files import Packed, content, size_of
+from lookalike.data.images.decode import Source, decode
+from lookalike.data.images.scale import (
+    Extent,
+    Unreadable,
+    check_scale,
+    extent_of,
+    has_colour,
+    to_bytes,
+)
+from lookalike.data.images.small_files import LARGEST_FILE, decode_small_jpeg, decode_small_pngs
 from lookalike.errors import LookalikeError
 from lookalike.workers import Workers
 
 PREVIEW_SIDE = 64
 STEP = "Reading images"
-FILES_PER_INTERPRETER = 4000  # fewer don't repay starting one
-MOST_INTERPRETERS = 8
-REDUCED_BYTES = 2**30  # of scratch space, for large JPEGs that then need no second decoding
 
 
 class Survey(NamedTuple):
@@ -80,7 +82,6 @@ def survey_sources(
     readable: list[Source] = []
     reasons: dict[int, str] = {}
     extents: dict[int, Extent] = {}
-    keep = _Keeper()
     for task, found in _findings(sources, white, workers):
         start = len(readable)
         for offset, source in enumerate(sources[task]):
@@ -89,7 +90,7 @@ def survey_sources(
                 continue
             if offset in found.extents:
                 extents[len(readable)] = found.extents[offset]
-            readable.append(keep(source, found.reduced.get(offset)))
+            readable.append(source)
         survey = _with_room(survey, start, found.survey.previews.shape[1:])
         survey.put(slice(start, len(readable)), found.survey)
 
@@ -117,27 +118,7 @@ class _Findings:
 
     reasons: dict[int, str] = field(default_factory=dict)
     extents: dict[int, Extent] = field(default_factory=dict)
-    reduced: dict[int, Array] = field(default_factory=dict)
     survey: Survey = field(init=False)  # of the readable ones
-
-
-class _Keeper:
-    """Keeps reduced JPEGs in a scratch file, as far as there is room."""
-
-    def __init__(self) -> None:
-        self.spool: Spool | None = None
-        self.room = REDUCED_BYTES
-
-    def __call__(self, source: Source, pixels: Array | None) -> Source:
-        if pixels is None or pixels.nbytes > self.room:
-            return source
-        self.room -= pixels.nbytes
-        try:
-            self.spool = self.spool or Spool()
-            return Reduced(source, self.spool.add(io.BytesIO(pixels.data)), pixels.shape)
-        except OSError:
-            self.room = 0
-            return source
 
 
 def _findings(
@@ -149,12 +130,8 @@ def _findings(
     largest = max([1, *sizes])
     step = max(1, min(256, len(sources) // (4 * workers.threads), 2**20 // largest))
     tasks = spans(len(sources), step)
-    count = min(workers.threads, MOST_INTERPRETERS, len(sources) // FILES_PER_INTERPRETER)
-    with interpreters(count if largest <= LARGEST_FILE else 1) as call:
-        found = workers.map(
-            lambda task: call(_examine, sources[task], white), tasks, STEP if tasks else ""
-        )
-        yield from zip(tasks, found, strict=True)
+    found = workers.map(lambda task: _examine(sources[task], white), tasks, STEP if tasks else "")
+    return zip(tasks, found, strict=True)
 
 
 def _with_room(survey: Survey, filled: int, needed: tuple[int, ...]) -> Survey:
@@ -197,8 +174,6 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
         if decoded.scan:  # two JPEGs may differ only in the detail that was not decoded
             part.hashes[0] = xxh3_64_intdigest(decoded.scan, int(part.hashes[0]))
             part.sizes[0] = decoded.size
-            if pixels.nbytes < len(decoded.scan):
-                found.reduced[position] = pixels
         parts.append(([position], part))
 
     for position, source in enumerate(sources):

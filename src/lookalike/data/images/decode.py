@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from lookalike.arrays import Array
 from lookalike.data.files import File, Packed, content
-from lookalike.data.pixels import Unreadable, channels_last
+from lookalike.data.images.scale import Unreadable, channels_last
 from lookalike.errors import LookalikeError, import_extra
 
 MAX_PIXELS = 250_000_000
@@ -49,16 +49,7 @@ class Item:
         return Item, ([(self.fetch(),)], 0)
 
 
-@dataclass(frozen=True)
-class Reduced:
-    """A large JPEG, with its pixels as they were decoded at the smallest scale."""
-
-    source: "Source"
-    pixels: Packed
-    shape: tuple[int, ...]
-
-
-Source: TypeAlias = File | bytes | Item | Reduced | Image.Image | Array
+Source: TypeAlias = File | bytes | Item | Image.Image | Array
 
 
 class Decoded(NamedTuple):

@@ -1,0 +1,1 @@
+"""One reader for each layout. `recognise` picks the reader; `assemble` checks what it found."""
