@@ -13,9 +13,9 @@ from PIL import Image
 
 import lookalike as lk
 from benchmarks.harness import data, table, timed, timed_process
+from lookalike.compute.workers import Workers
 from lookalike.data import TEST, TRAIN, Images
 from lookalike.features import choose_features, runtime
-from lookalike.workers import Workers
 from tests.cluster import start_cluster
 
 WORKERS = Workers.create()
@@ -73,7 +73,7 @@ def dinov2():
     report(
         "lookalike, --float32", *rate(choose_features("dinov2-small", images, float32=True), images)
     )
-    runtime._suits_avx2 = lambda network: False
+    runtime.RUNTIMES = [runtime.OnnxRuntime()]
     report("lookalike, 224 px, ONNX Runtime alone", *rate(features, images))
 
 

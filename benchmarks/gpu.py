@@ -14,11 +14,11 @@ from PIL import Image
 import lookalike as lk
 from benchmarks.harness import table, timed
 from lookalike.arrays import spans
+from lookalike.compute.workers import Workers
 from lookalike.data import Images
 from lookalike.features import choose_features
-from lookalike.features.dinov2.weights import DEVIATION, MEAN
-from lookalike.features.runtime import best_runtime, gpu_batch, load_encoder
-from lookalike.workers import Workers
+from lookalike.features.runtime import Cuda, best_runtime, load_encoder
+from lookalike.features.vit.checkpoints import DEVIATION, MEAN
 
 CHUNKS = (256, 1024, 4096)  # of queries, for the peer
 BATCHES = (64, 256, 1024)  # of images
@@ -107,8 +107,13 @@ def embedding_rates(size, models, workers):
     images = Images.from_array(small)
     features = choose_features("dinov2-small", images, size=size)
     frames = features.framing.stack(images)
-    pinned, encoder = torch.from_numpy(frames).pin_memory(), load_encoder(features.network, "cuda")
-    batches = [frames[span] for span in spans(len(frames), gpu_batch(size, size))]
+    pinned, encoder = (
+        torch.from_numpy(frames).pin_memory(),
+        load_encoder(features.network, features.framing, Cuda()),
+    )
+    batches = [
+        frames[span] for span in spans(len(frames), Cuda().batch_size(features.framing, Workers()))
+    ]
     seconds = [
         min(timed(partial(embed_with_transformers, model, pinned, b), 2)[0] for b in BATCHES)
         for model in models

@@ -20,11 +20,13 @@ from threadpoolctl import threadpool_limits
 import lookalike as lk
 from benchmarks.harness import data, table, timed, timed_process
 from lookalike.classifiers.calibration import held_out_log_loss
-from lookalike.classifiers.linear import LOSSES, fit_linear, linear_scores
+from lookalike.classifiers.linear import linear_scores
+from lookalike.classifiers.solvers.fitting import fit_linear
+from lookalike.classifiers.solvers.path import walk_c
+from lookalike.classifiers.solvers.solution import LOSSES
+from lookalike.compute.workers import Workers
 from lookalike.data import TEST
 from lookalike.features import choose_features
-from lookalike.selection.c_path import walk_c
-from lookalike.workers import Workers
 
 WORKERS = Workers.create()
 

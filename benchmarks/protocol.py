@@ -14,7 +14,7 @@ import numpy as np
 
 import lookalike as lk
 from benchmarks.harness import data, table, timed, timed_process
-from lookalike.selection.candidates import CLASSIFIERS
+from lookalike.classifiers import CLASSIFIERS
 
 CIFAR = "cifar-10-batches-py"
 

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.harness import data, table, timed
+from lookalike.compute.workers import Workers
 from lookalike.data import load_dataset
 from lookalike.features.framing import Framing
-from lookalike.selection.duplicates import find_duplicates
-from lookalike.workers import Workers
+from lookalike.selection.copies import find_duplicates
 
 WORKERS = Workers.create()
 SIDE = 224

@@ -17,8 +17,8 @@ import numkong
 import numpy as np
 
 from benchmarks.harness import data, table, timed
+from lookalike.compute.workers import Workers
 from lookalike.neighbors import NeighborIndex, searcher
-from lookalike.workers import Workers
 from tests.neighbors.checks import forced
 from tests.neighbors.hostile import HOSTILE
 

@@ -8,10 +8,10 @@ from PIL import Image, ImageDraw, ImageEnhance
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from lookalike.compute.workers import Workers
 from lookalike.data import TEST, TRAIN, Images, Vectors, concatenate_samples, load_dataset
-from lookalike.selection import duplicates
-from lookalike.selection.duplicates import connect, find_copies, find_duplicates, signatures
-from lookalike.workers import Workers
+from lookalike.selection import copies as duplicates
+from lookalike.selection.copies import connect, find_copies, find_duplicates, signatures
 from tests.data.files import encoded, noise, smooth
 
 WORKERS = Workers(2)

@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 import lookalike as lk
+from lookalike.classifiers import CLASSIFIERS
 from lookalike.classifiers.calibration import Calibration
+from lookalike.compute.workers import Workers
 from lookalike.export import export_onnx
 from lookalike.export.resize import framed
 from lookalike.features import choose_features
@@ -17,7 +19,6 @@ from lookalike.features.framing import Framing
 from lookalike.features.graph import FLOAT, Graph
 from lookalike.model import Model, TrainingRows
 from lookalike.selection.candidates import Candidate
-from lookalike.workers import Workers
 from tests.features.support import photo, write_encoder
 from tests.support import blobs
 
@@ -40,9 +41,8 @@ def fitted(dataset, features, classifier, params, size=None, **fields):
     recipe = choose_features(str(features), dataset.samples, size=size)
     rows = TrainingRows.of(dataset, recipe.extract(dataset.samples, workers), workers)
     calibration = Calibration(0.7, 0.01 if classifier == "knn" else None)
-    return Model(
-        recipe, classifier, params, dataset.classes, rows, calibration=calibration, **fields
-    ).fit()
+    setting = CLASSIFIERS[classifier](**params, calibration=calibration)
+    return Model(recipe, setting, dataset.classes, rows, **fields).fit()
 
 
 def small_set(grey=False):

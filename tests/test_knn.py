@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import lookalike as lk
-from lookalike.classifiers.votes import vote
+from lookalike.classifiers.knn import vote
 from tests.support import blobs
 
 

@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lookalike as lk
-from lookalike.selection.plan import make_plan
-from lookalike.selection.splits import Splitter
-from lookalike.workers import Workers
+from lookalike.compute.workers import Workers
+from lookalike.selection.splits import Splitter, make_plan
 from tests.support import blobs
 
 

@@ -8,12 +8,12 @@ from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits
 
 import lookalike as lk
+from lookalike.compute.workers import Workers
 from lookalike.diagnostics import distortions
 from lookalike.diagnostics.distortions import DISTORTIONS, distort
 from lookalike.diagnostics.evaluation import evaluate
 from lookalike.diagnostics.stress import stress
 from lookalike.features.pixels import Pixels
-from lookalike.workers import Workers
 
 KNN = {"classifier": "knn", "k": 1, "save": False}
 
@@ -99,7 +99,7 @@ def test_each_figure_is_the_accuracy_on_its_distortion(model, digits):
 
 
 def test_cosine_ignores_the_light_that_l2_suffers_from(model, digits):
-    cosine = replace(model, params={**model.params, "metric": "cosine"})
+    cosine = replace(model, classifier=replace(model.classifier, metric="cosine"))
     by_l2, by_cosine = (stress(each, digits).difficulties[4] for each in (model, cosine))
     assert by_l2.name == "illumination"
     assert by_cosine.accuracies[-1] > by_l2.accuracies[-1] + 0.1

@@ -29,6 +29,11 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
+def padded(count: int, multiple: int = 8) -> int:
+    """`count`, rounded up to a multiple."""
+    return -(-count // multiple) * multiple
+
+
 def spans(count: int, step: int) -> list[slice]:
     """Consecutive slices of `step` rows that cover `count` rows."""
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]

@@ -1,7 +1,9 @@
 """What lookalike tells its user when the fault is in the input."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from importlib import import_module
+from math import inf
 from types import ModuleType
 
 
@@ -16,6 +18,27 @@ class LookalikeWarning(UserWarning):
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise LookalikeError(f"Unknown {what} {value!r}: choose from {', '.join(choices)}.")
+
+
+def one_of(choices: Collection[str]) -> Callable[[str], str]:
+    """A reader of a flag's words. Like `positive`, it raises a ValueError of what it takes."""
+
+    def read(word: str) -> str:
+        if word.lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        return word.lower()
+
+    return read
+
+
+def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
+    def read(word: str) -> float:
+        with suppress(ValueError):
+            if 0 < kind(word) < inf:
+                return kind(word)
+        raise ValueError("whole numbers from 1 up" if kind is int else "numbers above 0")
+
+    return read
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,11 +1,12 @@
 """Split, tune, refit, test once."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
 
 from lookalike.arrays import Array
+from lookalike.compute.workers import Workers
 from lookalike.data import Dataset
 from lookalike.diagnostics.evaluation import pick_examples
 from lookalike.diagnostics.notes import evaluation_notes, plan_notes
@@ -16,17 +17,15 @@ from lookalike.features import Features
 from lookalike.model import Model, TrainingRows, match_classes
 from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate, Grid
-from lookalike.selection.plan import Plan, make_plan
-from lookalike.selection.splits import ALWAYS_TRAINS, LARGEST_CROSS_VALIDATION
+from lookalike.selection.splits import ALWAYS_TRAINS, LARGEST_CROSS_VALIDATION, SplitPlan, make_plan
 from lookalike.selection.tuning import Validation, tune
-from lookalike.workers import Workers
 
 CALIBRATION_ROWS = 1_000
 
 
 @dataclass(frozen=True)
 class Protocol:
-    grid: Grid = field(default_factory=Grid)
+    grid: Grid
     folds: int | None = None
     validation: int | str | None = None
     seed: int = 0
@@ -86,26 +85,24 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
     return result
 
 
-def _calibration_folds(plan: Plan) -> Array:
+def _calibration_folds(plan: SplitPlan) -> Array:
     """With nothing to choose, held-out rows serve only to calibrate, and a few will do."""
     if len(plan.training) <= LARGEST_CROSS_VALIDATION:
         return plan.folds
     return np.where(plan.splitter.hold_out(CALIBRATION_ROWS), 0, ALWAYS_TRAINS)
 
 
-def _refit(validation: Validation, training: Dataset, plan: Plan, workers: Workers) -> Model:
+def _refit(validation: Validation, training: Dataset, plan: SplitPlan, workers: Workers) -> Model:
     winner = validation.winner
     model = Model(
         features=validation.features,
-        classifier=winner.candidate.classifier,
-        params=winner.candidate.params,
+        classifier=replace(winner.setting, calibration=winner.calibration),
         classes=training.classes,
-        rows=TrainingRows.of(training, validation.vectors, workers),
-        balanced=validation.grid.measure == "balanced",
-        calibration=winner.calibration,
+        rows=TrainingRows.of(training, validation.rows.vectors, workers),
+        balanced=validation.rows.balanced,
         white=getattr(training.samples, "white", None),
         workers=workers,
-    ).fit(winner.start)
+    ).fit()
     model.unknown_distance = unknown_distance(model, plan.splitter)
     return model
 

@@ -9,17 +9,13 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from lookalike.arrays import Array, concatenate
-from lookalike.classifiers.calibration import Calibration
-from lookalike.classifiers.linear import Solution, fit_linear, linear_scores
-from lookalike.classifiers.votes import neighbor_weights, vote
+from lookalike.classifiers.base import Classifier, LabelledVectors
+from lookalike.compute.workers import Workers
 from lookalike.data import Dataset, Inputs, Label, load_inputs, natural_order
 from lookalike.errors import LookalikeError
 from lookalike.features import Features
-from lookalike.metrics import balancing_weights
 from lookalike.neighbors import NeighborIndex
-from lookalike.selection.candidates import LOSS_OF
-from lookalike.selection.duplicates import signatures
-from lookalike.workers import Workers
+from lookalike.selection.copies import signatures
 
 
 @dataclass(frozen=True)
@@ -65,14 +61,10 @@ class Model:
     """Takes paths, folders, PIL images or arrays; a model trained on vectors takes vectors."""
 
     features: Features
-    classifier: str  # knn, svm or softmax
-    params: dict[str, Any]  # k, metric and weights, or C
+    classifier: Classifier
     classes: list[Label]
     rows: TrainingRows
     balanced: bool = False  # whether each class weighs the same, however rare
-    weights: Array | None = None  # (classes, d), of a linear classifier
-    bias: Array | None = None
-    calibration: Calibration = field(default_factory=Calibration)
     unknown_distance: float | None = None
     white: float | None = None  # the value that stood for white in 12-bit or float images
     workers: Workers = field(default_factory=Workers.create)
@@ -96,7 +88,9 @@ class Model:
         }
         readable = [position for position in range(len(inputs.names)) if position not in answers]
         if readable:
-            probabilities, unknown = self.judge(self.features.extract(inputs.samples, self.workers))
+            probabilities, unknown = self.answer(
+                self.features.extract(inputs.samples, self.workers)
+            )
             for position, row, is_far in zip(
                 readable, probabilities, unknown.tolist(), strict=True
             ):
@@ -124,51 +118,18 @@ class Model:
         return self.features.extract(self._load(images).strict(), self.workers)
 
     def probabilities(self, vectors: Array) -> Array:
-        if self.classifier == "knn":
-            return self._vote(*self.index.search(vectors, self.params["k"]))
-        assert self.weights is not None and self.bias is not None
-        scores = linear_scores(vectors, self.weights, self.bias, self.workers)
-        return self.calibration.probabilities(scores)
+        return self.classifier.calibration.probabilities(
+            self.classifier.scores(vectors, self.training)
+        )
 
-    def judge(self, vectors: Array) -> tuple[Array, Array]:
+    def answer(self, vectors: Array) -> tuple[Array, Array]:
         """The probabilities, and whether each vector is far from every training row."""
-        distances, rows = self.index.search(vectors, self.params.get("k", 1))
-        unknown = distances[:, 0] > (
-            np.inf if self.unknown_distance is None else self.unknown_distance
-        )
-        if self.classifier != "knn":
-            return self.probabilities(vectors), unknown
-        return self._vote(distances, rows), unknown
+        scores, gaps = self.classifier.scores_and_gaps(vectors, self.training, self.metric)
+        limit = np.inf if self.unknown_distance is None else self.unknown_distance
+        return self.classifier.calibration.probabilities(scores), gaps > limit
 
-    def _vote(self, distances: Array, rows: Array) -> Array:
-        weights = neighbor_weights(distances, self.params["weights"], self.metric)
-        if self.row_weights is not None:
-            weights *= self.row_weights[rows]
-        shares = vote(weights, self.rows.labels[rows], len(self.classes))
-        return self.calibration.probabilities(shares)
-
-    def fit(self, start: Solution | None = None) -> Self:
-        """This model, fitted to its rows. For kNN, the rows are all there is.
-
-        `start` is the solution that was calibrated, if that is not this model's own.
-        """
-        if self.classifier == "knn":
-            return self
-        solution = fit_linear(
-            self.rows.vectors,
-            self.rows.labels,
-            len(self.classes),
-            LOSS_OF[self.classifier],
-            self.params["C"],
-            sample_weight=self.row_weights,
-            start=start,
-            workers=self.workers,
-        )
-        calibrated = start.weights if start else self.weights
-        calibration = self.calibration
-        if calibrated is not None:
-            calibration = calibration.carried_over(self.rows.vectors, calibrated, solution.weights)
-        return replace(self, weights=solution.weights, bias=solution.bias, calibration=calibration)
+    def fit(self) -> Self:
+        return replace(self, classifier=self.classifier.fit(self.training))
 
     def extended(self, dataset: Dataset, vectors: Array) -> Self:
         """The same settings, fitted on this model's rows and on these, new classes included."""
@@ -187,17 +148,22 @@ class Model:
         return replace(self, classes=classes, rows=rows).fit()
 
     @property
+    def params(self) -> dict[str, Any]:
+        return self.classifier.params
+
+    @property
     def metric(self) -> str:
         """What "near" means for this model."""
         return self.params.get("metric", "cosine" if self.features.strength else "l2")
 
-    @cached_property
+    @property
     def index(self) -> NeighborIndex:
-        return NeighborIndex(self.rows.vectors, self.metric, workers=self.workers)
+        return self.training.index(self.metric)
 
     @cached_property
-    def row_weights(self) -> Array | None:
-        return balancing_weights(self.rows.labels) if self.balanced else None
+    def training(self) -> LabelledVectors:
+        rows, count = self.rows, len(self.classes)
+        return LabelledVectors(rows.vectors, rows.labels, count, self.balanced, self.workers)
 
     def _load(self, images: Any, exclude: Sequence[str] = ()) -> Inputs:
         expect: Literal["vectors", "grey", "colour"] = "vectors"
@@ -215,7 +181,8 @@ class Model:
 
     def __repr__(self) -> str:
         return (
-            f"<Model: {self.classifier} {self.params} on {self.features.describe()}, "
+            f"<Model: {self.classifier.name} {self.params} "
+            f"on {self.features.describe()}, "
             f"{len(self.classes)} classes, {len(self.rows):,} training rows>"
         )
 

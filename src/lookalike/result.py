@@ -9,11 +9,12 @@ import numpy as np
 import xxhash
 
 from lookalike.arrays import Array
+from lookalike.classifiers import CLASSIFIERS
 from lookalike.data import Dataset, Label
 from lookalike.metrics import Score, score
 from lookalike.model import Model
-from lookalike.selection.candidates import CLASSIFIERS, Candidate
-from lookalike.selection.plan import Plan
+from lookalike.selection.candidates import Candidate
+from lookalike.selection.splits import SplitPlan
 
 FORMAT_VERSION = 1
 
@@ -97,7 +98,7 @@ class Examples:
 @dataclass(frozen=True, repr=False)
 class Result:
     dataset: Dataset
-    plan: Plan
+    plan: SplitPlan
     model: Model
     measure: str  # what tuning aimed at: accuracy or balanced
     seed: int
@@ -123,7 +124,7 @@ class Result:
         for candidate in self.candidates:
             rung = rungs.setdefault(candidate.features, {})
             rival = rung.get(candidate.classifier, candidate)
-            rung[candidate.classifier] = max(rival, candidate, key=self._standing)
+            rung[candidate.classifier] = max(rival, candidate, key=self.standing)
         return [rung[name] for rung in rungs.values() for name in CLASSIFIERS if name in rung]
 
     @property
@@ -171,7 +172,7 @@ class Result:
             "notes": self.notes,
         }
 
-    def _standing(self, candidate: Candidate) -> tuple[float, bool]:
+    def standing(self, candidate: Candidate) -> tuple[float, bool]:
         return candidate.measured(self.measure) or 0.0, candidate is self.chosen
 
     def __repr__(self) -> str:

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import write_table
 
+from lookalike.compute.workers import Workers
 from lookalike.data import load_dataset
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 from tests.data.files import cifar_files, encoded, idx_bytes, noise, write
 from tests.data.test_archives import pack
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, Vectors, concatenate_samples, load_dataset, load_inputs
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 from tests.data.files import encoded, lay_out, noise, smooth, write
 
 WORKERS = Workers(2)

@@ -12,10 +12,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+from lookalike.compute.workers import Workers
 from lookalike.data import TEST, load_dataset, load_inputs
 from lookalike.data.readers import named
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 from tests.data.files import cifar_files, idx_bytes, labels_of, lay_out, noise, pixels_of, write
 from tests.data.test_archives import pack
 from tests.data.test_tables import write_parquet

@@ -6,6 +6,10 @@ from onnx import helper, numpy_helper
 from PIL import Image
 from safetensors.numpy import save_file
 
+from lookalike.features.vit.spec import Spec
+
+TINY = Spec(width=128, depth=2)
+
 
 def photo(height, width, seed=0):
     """Smooth patches of colour, with a little grain."""
@@ -37,7 +41,7 @@ def write_encoder(
     return path
 
 
-def write_tiny_dinov2(path, width=128, depth=2):
+def write_tiny_dinov2(path, width=TINY.width, depth=TINY.depth):
     """Random weights under the official names."""
     rng = np.random.default_rng(0)
     shapes = {

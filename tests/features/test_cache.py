@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import lookalike as lk
+from lookalike.compute.builds import built_once
+from lookalike.compute.workers import Workers
 from lookalike.data import Images
-from lookalike.features import backbone, choose_features
+from lookalike.features import choose_features, runtime
 from lookalike.features.cache import VectorCache
-from lookalike.features.network import built_once
-from lookalike.workers import Workers
 from tests.features.support import write_encoder
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
@@ -38,11 +38,11 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def embed(tmp_path, monkeypatch):
     """Embed with an encoder that returns its input, check the result, and count the work."""
-    counts, embed_batch = [], backbone._embed_batch
+    counts, embed_batch = [], runtime._embed_batch
 
-    def counting(recipe, runtime, images):
+    def counting(recipe, way, images):
         counts.append(len(images))
-        return embed_batch(recipe, runtime, images)
+        return embed_batch(recipe, way, images)
 
     def embed(pixels, scale=1, crop=False, progress=None, method="extract"):
         counts.clear()
@@ -53,7 +53,7 @@ def embed(tmp_path, monkeypatch):
         np.testing.assert_array_equal(vectors, pixels.reshape(len(pixels), -1) * float(scale))
         return sum(counts)
 
-    monkeypatch.setattr(backbone, "_embed_batch", counting)
+    monkeypatch.setattr(runtime, "_embed_batch", counting)
     return embed
 
 
@@ -78,7 +78,7 @@ def test_an_interrupted_run_keeps_its_work(embed):
 
     with pytest.raises(KeyboardInterrupt):
         embed(IMAGES, progress=interrupt)
-    assert embed(IMAGES) == 40 - 3 * backbone.IMAGES_A_TASK
+    assert embed(IMAGES) == 40 - 3 * runtime.IMAGES_A_TASK
 
 
 def test_a_damaged_cache_is_replaced(embed, cache):

@@ -7,9 +7,9 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import lookalike as lk
+from lookalike.compute.workers import Workers
 from lookalike.data import load_inputs
 from lookalike.features import choose_features, default_features, restore_features
-from lookalike.workers import Workers
 from tests.features.support import photo, write_encoder
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from lookalike.compute.workers import Workers
 from lookalike.data import Images
 from lookalike.features import choose_features
-from lookalike.workers import Workers
 from tests.cluster import cluster  # noqa: F401
 from tests.features.support import photo, write_encoder
 

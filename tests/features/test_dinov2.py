@@ -9,12 +9,16 @@ from scipy.special import erf, softmax
 from sklearn.datasets import load_sample_images
 
 import lookalike as lk
+from lookalike.compute.jit import cpu_has
+from lookalike.compute.workers import Workers
 from lookalike.features import runtime
-from lookalike.features.dinov2.graph import build_graph
-from lookalike.features.dinov2.quantise import quantise
-from lookalike.features.dinov2.weights import Linear, Weights, read_weights
-from lookalike.jit import cpu_has
-from tests.features.support import cosines, photo, write_tiny_dinov2
+from lookalike.features.networks.base import open_session
+from lookalike.features.vit.checkpoints import CHECKPOINTS, read_weights
+from lookalike.features.vit.quantise import quantise
+from lookalike.features.vit.runtimes import x86
+from lookalike.features.vit.runtimes.onnx_graph import build_graph
+from lookalike.features.vit.spec import Linear, Weights
+from tests.features.support import TINY, cosines, photo, write_tiny_dinov2
 
 has_vnni = cpu_has("avxvnni") or cpu_has("avx512vnni")
 needs_avx2 = pytest.mark.skipif(not cpu_has("avx2") or has_vnni, reason="needs AVX2 without VNNI")
@@ -41,9 +45,9 @@ def naive_network(weights, image):
     x = np.vstack([np.zeros(588), *patches]) @ weights.patches + weights.positions
     for block in weights.blocks:
         q, k, v = linear(block["qkv"], x).reshape(len(x), 3, -1, 64).transpose(1, 2, 0, 3)
-        x = x + linear(block["mix"], np.hstack(softmax(q @ k.swapaxes(1, 2) / 8, axis=2) @ v))
-        hidden = linear(block["widen"], x)
-        x = x + linear(block["narrow"], hidden * (1 + erf(hidden / 2**0.5)) / 2)
+        x = x + linear(block["proj"], np.hstack(softmax(q @ k.swapaxes(1, 2) / 8, axis=2) @ v))
+        hidden = linear(block["fc1"], x)
+        x = x + linear(block["fc2"], hidden * (1 + erf(hidden / 2**0.5)) / 2)
     return norm(x[0]) * weights.gain + weights.bias
 
 
@@ -57,41 +61,47 @@ def test_no_bytes_can_saturate_a_pair_of_weights():
 
 @needs_avx2
 def test_sums_in_16_bits_survive_inputs_aligned_with_the_weights():
-    from lookalike.features.dinov2 import avx2, native
+    from lookalike.compute import native
+    from lookalike.features.vit.runtimes import geometry
 
     matrix, zeros = hard_matrix(), np.zeros(16, np.float32)
     blocks = [{"only": Linear(matrix, zeros)}]
-    packed = avx2.pack(Weights(matrix, matrix, blocks, zeros, zeros))
+    packed = x86.pack(Weights(TINY, 14, matrix, matrix, blocks, zeros, zeros))
     x = np.vstack([matrix.T, -matrix.T, np.sign(matrix.T)]).copy()
     out = np.zeros((len(x) + 6, 16), np.float32)
-    weights = [packed[f"0.only.{part}"] for part in avx2.LAYER_PARTS]
-    spare = np.zeros((native.BAND, 128), np.uint8), np.zeros(1024, np.float32)
-    kernels = native.Kernels()
-    kernels.bind("linear", x, *x.shape, native.AS_IS, *weights, 16, out, 16, False, *spare)()
+    weights = [packed[f"0.only.{part}"] for part in x86.LAYER_PARTS]
+    spare = np.zeros((geometry.BAND, 128), np.uint8), np.zeros(1024, np.float32)
+    kernels = native.Library(x86.KERNELS)
+    kernels.bind("linear", x, *x.shape, geometry.AS_IS, *weights, 16, out, 16, False, *spare)()
     largest = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(matrix, axis=0))
     assert (np.abs(out[: len(x)] - x @ matrix) <= 0.03 * largest).all()  # a wrap would be about 1
 
 
 @pytest.mark.parametrize("size", [14, 56, 154])
-@pytest.mark.parametrize("way", ["float32", "int8", pytest.param("avx2", marks=needs_avx2)])
+@pytest.mark.parametrize(
+    "way", ["float32", "int8", "pytorch", pytest.param("avx2", marks=needs_avx2)]
+)
 def test_each_runtime_matches_a_naive_network(tmp_path, size, way):
-    weights = read_weights(write_tiny_dinov2(tmp_path / "tiny"), size)
+    weights = read_weights(write_tiny_dinov2(tmp_path / "tiny"), TINY, size)
     images = np.stack([photo(size, size, seed) for seed in range(4)])
     images[3] = 0
     if way == "avx2":
-        from lookalike.features.dinov2.avx2 import Transformer, pack
+        from lookalike.features.vit.runtimes.x86 import Int8Transformer, pack
 
-        network = Transformer(pack(weights))
+        network = Int8Transformer(pack(weights))
         vectors = network(images)
         np.testing.assert_array_equal(vectors, [network(image[None])[0] for image in images])
+    elif way == "pytorch":
+        torch = pytest.importorskip("torch")
+        from lookalike.features.vit.runtimes.pytorch import TorchTransformer
+
+        vectors = TorchTransformer(weights, True, "cpu")(torch.tensor(images)).numpy()
     else:
-        session = runtime.open_session(
-            build_graph(weights, size, way == "float32").SerializeToString()
-        )
+        session = open_session(build_graph(weights, way == "float32").SerializeToString())
         vectors = np.vstack([session.run(None, {"image": image[None]})[0] for image in images])
     expected = np.stack([naive_network(weights, image) for image in images])
     errors = np.linalg.norm(vectors - expected, axis=1) / np.linalg.norm(expected, axis=1)
-    assert errors.max() < (1e-4 if way == "float32" else 0.05)
+    assert errors.max() < (1e-4 if way in ("float32", "pytorch") else 0.05)
 
 
 @pytest.fixture(scope="module")
@@ -114,16 +124,18 @@ def test_float32_with_a_crop_matches_transformers(photos):
 
 def test_int8_stays_near_float32_on_every_cpu(photos, monkeypatch):
     exact, here = (lk.Embedder(float32=flag).transform(photos) for flag in (True, False))
-    monkeypatch.setattr(runtime, "_suits_avx2", lambda network: False)
+    monkeypatch.setattr(runtime, "RUNTIMES", [runtime.OnnxRuntime()])
     elsewhere = lk.Embedder().transform(photos)
     for a, b in ((here, exact), (elsewhere, exact), (here, elsewhere)):
         assert cosines(a, b).mean() > 0.99
 
 
 def test_the_huge_activations_of_a_wider_network_survive_onnx_runtime(photos, hub_model):
-    weights = read_weights(hub_model("facebook/dinov2-base") / "model.safetensors", 112)
+    weights = read_weights(
+        hub_model("facebook/dinov2-base") / "model.safetensors", CHECKPOINTS["dinov2-base"][1], 112
+    )
     image = np.array(Image.fromarray(photos[1]).resize((112, 112)))
-    session = runtime.open_session(build_graph(weights, 112, False).SerializeToString())
+    session = open_session(build_graph(weights, False).SerializeToString())
     assert (
         cosines(session.run(None, {"image": image[None]})[0], naive_network(weights, image)) > 0.98
     )
@@ -132,8 +144,8 @@ def test_the_huge_activations_of_a_wider_network_survive_onnx_runtime(photos, hu
 def test_a_vector_depends_on_neither_batch_nor_threads(photos, tmp_path):
     images = lk.load_dataset([photo(32, 32, seed) for seed in range(6)], [0, 1] * 3).samples
     features = lk.Embedder().fit(images).features_
-    together = features.extract_once(images, lk.workers.Workers(3))
-    alone = [features.extract_once(images.take([row]), lk.workers.Workers()) for row in range(6)]
+    together = features.extract_once(images, Workers(3))
+    alone = [features.extract_once(images.take([row]), Workers()) for row in range(6)]
     np.testing.assert_array_equal(together, np.vstack(alone))
 
 
@@ -157,7 +169,7 @@ def test_a_known_network_loads_without_the_heavy_libraries(photos):
 import sys, numpy
 from lookalike.data import Images
 from lookalike.features import restore_features
-from lookalike.workers import Workers
+from lookalike.compute.workers import Workers
 features = restore_features(*{embedder.features_.state()})
 images = Images.from_array(numpy.zeros((1, 32, 32, 3), "uint8"))
 print(float(features.extract_once(images, Workers())[0, 0]))
@@ -168,7 +180,9 @@ assert not {{"onnx", "huggingface_hub", "torch", "sklearn", "numba", "scipy"}} &
 
 
 def test_a_cpu_without_avx2_is_left_to_onnx_runtime():
-    code = "from lookalike.features.dinov2.native import machine_code; print(machine_code())"
+    code = (
+        f"from lookalike.compute.native import machine_code; print(machine_code({x86.KERNELS!r}))"
+    )
     assert run_offline(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="").stdout == "b''\n"
 
 

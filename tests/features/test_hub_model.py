@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import lookalike as lk
 from lookalike.features import restore_features
@@ -50,7 +51,7 @@ def test_a_cnn_gets_its_own_crop_and_then_needs_no_torch(publish, monkeypatch):
     embedder = lk.Embedder(name)
     np.testing.assert_allclose(embedder.transform(IMAGES), expected.detach(), atol=2e-3)
 
-    monkeypatch.setitem(sys.modules, "lookalike.features.torch_export", None)
+    monkeypatch.setitem(sys.modules, "lookalike.features.networks.torch_export", None)
     settings, arrays = embedder.features_.state()
     assert settings["revision"] == REVISION
     assert lk.Embedder(name).fit(IMAGES).features_ == restore_features(settings, arrays)
@@ -62,8 +63,13 @@ def test_a_vit_without_a_trained_pooler_gives_its_class_token(publish):
     model = transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)).eval()
     processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
     expected = model.vit(**processor(IMAGES, return_tensors="pt")).last_hidden_state[:, 0]
-    vectors = lk.Embedder(publish("vit", model, processor)).transform(IMAGES)
-    np.testing.assert_allclose(vectors, expected.detach(), atol=1e-4)
+    embedder = lk.Embedder(publish("vit", model, processor))
+    np.testing.assert_allclose(embedder.transform(IMAGES), expected.detach(), atol=1e-4)
+
+    features = embedder.features_  # and as the GPU runs it
+    frames = torch.tensor(np.stack([features.framing.frame(Image.fromarray(x)) for x in IMAGES]))
+    vectors = features.network.forward("cpu")(frames)
+    np.testing.assert_allclose(vectors.detach(), expected.detach(), atol=1e-4)
 
 
 def test_a_text_model_is_refused(publish):

@@ -1,7 +1,7 @@
 import pytest
 
+from lookalike.compute.workers import check_gpu
 from lookalike.errors import LookalikeError
-from lookalike.workers import check_gpu
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,9 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import lookalike as lk
-from lookalike.features.dinov2.weights import read_weights
-from lookalike.workers import Workers
-from tests.features.support import cosines, photo, write_encoder, write_tiny_dinov2
+from lookalike.compute.workers import Workers
+from lookalike.features.vit.checkpoints import read_weights
+from tests.features.support import TINY, cosines, photo, write_encoder, write_tiny_dinov2
 from tests.features.test_dinov2 import naive_network
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -20,13 +20,13 @@ pytestmark = pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("size", [14, 56, 154])
 @pytest.mark.parametrize("float32", [False, True])
 def test_the_network_matches_a_naive_one(tmp_path, size, float32):
-    from lookalike.cuda import upload
-    from lookalike.features.dinov2.cuda import Transformer
+    from lookalike.compute.cuda import upload
+    from lookalike.features.vit.runtimes.pytorch import TorchTransformer
 
-    weights = read_weights(write_tiny_dinov2(tmp_path / "tiny"), size)
+    weights = read_weights(write_tiny_dinov2(tmp_path / "tiny"), TINY, size)
     images = np.stack([photo(size, size, seed) for seed in range(4)])
     images[3] = 0
-    vectors = Transformer(weights, float32)(upload(images, Workers())).cpu().numpy()
+    vectors = TorchTransformer(weights, float32, "cuda")(upload(images, Workers())).cpu().numpy()
     expected = np.stack([naive_network(weights, image) for image in images])
     errors = np.linalg.norm(vectors - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert errors.max() < (1e-4 if float32 else 0.01)
@@ -57,7 +57,7 @@ def test_a_vector_depends_on_neither_batch_nor_threads(hub_model):
 @pytest.mark.parametrize("resample", list(Image.Resampling))
 @pytest.mark.parametrize("shape", [(32, 32), (1, 64), (64, 1), (17, 56), (64, 63)])
 def test_enlarging_gives_the_bytes_of_pillow(shape, resample):
-    from lookalike.cuda import upload
+    from lookalike.compute.cuda import upload
     from lookalike.features.cuda import enlarge
 
     images = np.random.default_rng(0).integers(0, 256, (3, *shape, 3), np.uint8)

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from lookalike import LookalikeError, softmax_loss
-from lookalike.classifiers.linear import LOSSES, fit_linear, linear_scores
-from lookalike.selection.c_path import walk_c
-from lookalike.workers import Workers
+from lookalike.classifiers.linear import linear_scores
+from lookalike.classifiers.solvers.fitting import fit_linear
+from lookalike.classifiers.solvers.path import walk_c
+from lookalike.classifiers.solvers.solution import LOSSES
+from lookalike.compute.workers import Workers
 from tests.linear.oracles import as_bytes, blobs
 
 pytestmark = [pytest.mark.parametrize("loss", LOSSES), pytest.mark.filterwarnings("error")]

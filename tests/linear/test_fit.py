@@ -12,9 +12,11 @@ from scipy.special import softmax
 from sklearn.datasets import load_breast_cancer, load_wine
 
 from lookalike import LookalikeError, LookalikeWarning
-from lookalike.classifiers.design import Design
-from lookalike.classifiers.linear import LOSSES, fit_linear, linear_scores
-from lookalike.workers import Workers
+from lookalike.classifiers.linear import linear_scores
+from lookalike.classifiers.solvers.design import Design
+from lookalike.classifiers.solvers.fitting import fit_linear
+from lookalike.classifiers.solvers.solution import LOSSES
+from lookalike.compute.workers import Workers
 from tests.linear.oracles import as_bytes, blobs, objective, optimum
 
 pytestmark = pytest.mark.filterwarnings(

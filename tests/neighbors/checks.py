@@ -5,13 +5,14 @@ import os
 import numpy as np
 import pytest
 
-from lookalike.neighbors import NeighborIndex, searcher, small
-from lookalike.neighbors.differences import Pooling, similar_columns
-from lookalike.neighbors.frame import Frame, padded
-from lookalike.neighbors.plan import Plan
-from lookalike.neighbors.products import Projection
-from lookalike.neighbors.request import COSINE
-from lookalike.neighbors.tile import PRODUCTS
+from lookalike.arrays import padded
+from lookalike.neighbors import NeighborIndex, scan, searcher
+from lookalike.neighbors.distances import COSINE
+from lookalike.neighbors.screen.differences import Pooling, similar_columns
+from lookalike.neighbors.screen.frame import Frame
+from lookalike.neighbors.screen.plan import Plan
+from lookalike.neighbors.screen.products import Projection
+from lookalike.neighbors.screen.tile import PRODUCTS
 from tests.neighbors import naive
 
 # LOOKALIKE_TEST_DEVICE=cuda holds the GPU to the same oracle.
@@ -57,7 +58,7 @@ def assert_exact(X, Q, metric, k, plans=PLANS, threads=2, **options):
     for plan in plans:
         with pytest.MonkeyPatch.context() as patch:
             if plan == "numpy":
-                patch.setattr(small, "spares_loading", lambda *_: True)
+                patch.setattr(scan, "spares_loading", lambda *_: True)
             elif plan != "chosen":
                 patch.setattr(searcher, "choose_plan", forced(plan))
             found = NeighborIndex(X, metric, threads=threads, device=DEVICE).search(Q, k, **options)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.neighbors import METRICS, NeighborIndex
-from lookalike.neighbors.planner import Costs
-from lookalike.neighbors.shard import Shard
-from lookalike.workers import Workers, single_threaded_blas
+from lookalike.neighbors.screen.planner import Costs
+from lookalike.neighbors.screen.shard import Shard
 from tests.neighbors import naive
 from tests.neighbors.checks import forced
 from tests.neighbors.hostile import HOSTILE, both

@@ -1,15 +1,14 @@
 import numpy as np
 
-from lookalike.neighbors import METRICS, NeighborIndex
-from lookalike.neighbors import cluster as cluster_search
-from lookalike.workers import Workers
+from lookalike.compute.workers import Workers
+from lookalike.neighbors import METRICS, NeighborIndex, searcher
 from tests.cluster import cluster  # noqa: F401
 from tests.neighbors.checks import assert_same, pixels, smooth
 
 
 def test_a_cluster_gives_the_local_answer_even_if_a_worker_dies(cluster, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(cluster_search, "_SHARD_BYTES", 2**16)
-    monkeypatch.setattr(cluster_search, "_MOST_QUERIES", 200)
+    monkeypatch.setattr(searcher, "_SENT_BYTES", 2**16)
+    monkeypatch.setattr(searcher, "_MOST_QUERIES", 200)
     rng = np.random.default_rng(0)
     X = np.tile(pixels(rng, 1500, 64), (2, 1))  # every row ties with one in another shard
     folds = rng.integers(0, 5, len(X))

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from lookalike.compute.workers import Workers
 from lookalike.errors import LookalikeError
-from lookalike.neighbors import METRICS, NeighborIndex, kernels, searcher
-from lookalike.workers import Workers
+from lookalike.neighbors import METRICS, NeighborIndex, searcher
+from lookalike.neighbors.screen import kernels
 from tests.neighbors import naive
 from tests.neighbors.checks import assert_exact, assert_same, pixels, smooth
 

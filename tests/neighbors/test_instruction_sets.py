@@ -8,12 +8,13 @@ import sys
 import pytest
 from llvmlite import binding, ir
 
-from lookalike.jit import cpu_has
-from lookalike.neighbors import exact, simd, tile
+from lookalike.compute import simd
+from lookalike.compute.jit import cpu_has
+from lookalike.neighbors.screen import exact, tile
 
 PROGRAM = """
 import sys, pytest
-from lookalike.neighbors import simd
+from lookalike.compute import simd
 {setup}
 assert simd.instruction_set() == {expected}
 tests = "tests/neighbors/test_exactness.py"

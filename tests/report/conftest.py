@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import lookalike as lk
+from lookalike.compute.workers import Workers
 from lookalike.report import render_report
-from lookalike.workers import Workers
 
 ODD_NAMES = ["<script>", "=1+1", "[red]", "猫", "$x$", "a&amp;\"'"]
 

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import lookalike as lk
+from lookalike.compute.workers import Workers
 from lookalike.diagnostics.stress import stress
 from lookalike.report import render_report, render_stress
-from lookalike.workers import Workers
 
 from .conftest import ODD_NAMES, noisy_images, train
 

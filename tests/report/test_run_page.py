@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 from sklearn.metrics import confusion_matrix
 
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, load_inputs
 from lookalike.report.confusion import MOST_IN_GALLERIES, arrange_confusion
-from lookalike.report.page import percent
 from lookalike.report.plots import tuning_plots
+from lookalike.report.rendering import percent
 from lookalike.report.thumbnails import LARGE_SIDE, SMALL_SIDE, affordable_side, thumbnails
 from lookalike.result import Evaluation
-from lookalike.workers import Workers
 
 from .conftest import ODD_NAMES, noisy_images, report_of, train
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lookalike.arrays import Array
+from lookalike.compute.workers import Progress, Workers
 from lookalike.data import (
     Dataset,
     Inputs,
@@ -19,10 +20,9 @@ from lookalike.data import (
 from lookalike.diagnostics.inspection import Inspection
 from lookalike.errors import LookalikeError
 from lookalike.features import choose_features
-from lookalike.selection.duplicates import connect, find_duplicates
-from lookalike.selection.plan import sets_of_copies
+from lookalike.selection.copies import connect, find_duplicates
+from lookalike.selection.splits import sets_of_copies
 from lookalike.storage.run_folder import prepare_output
-from lookalike.workers import Progress, Workers
 
 
 @dataclass(frozen=True)

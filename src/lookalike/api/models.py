@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from lookalike.compute.workers import Progress, Workers
 from lookalike.data import TEST, Dataset, Label, Skipped, load_dataset
 from lookalike.diagnostics import evaluation
 from lookalike.diagnostics.notes import counted, evaluation_notes
@@ -18,7 +19,6 @@ from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
 from lookalike.storage import run_folder, sources
 from lookalike.storage.model_file import read_model, write_model
-from lookalike.workers import Progress, Workers
 
 if TYPE_CHECKING:
     from lookalike.diagnostics.stress import Stress
@@ -45,7 +45,7 @@ class Addition:
             "skipped": [vars(skipped) for skipped in self.skipped],
             "classes": [str(label) for label in model.classes],
             "counts": {"train": len(model.rows)},
-            "chosen": asdict(Candidate(model.features.name, model.classifier, model.params)),
+            "chosen": asdict(Candidate(model.features.name, model.classifier.name, model.params)),
         }
 
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from lookalike import experiment
+from lookalike.classifiers import CLASSIFIERS
+from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Dataset, Samples, load_dataset
-from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.errors import LookalikeError, LookalikeWarning, one_of
 from lookalike.features import Features, choose_features, default_features
 from lookalike.result import Result
 from lookalike.selection.candidates import Grid
 from lookalike.storage import run_folder, sources
-from lookalike.workers import Progress, Workers
 
 Value = TypeVar("Value")
 Choices: TypeAlias = str | Value | Iterable[Value] | None  # one value, several, or "a,b,c"
@@ -58,7 +59,7 @@ def train(
 
     The keywords are the flags of `lookalike train`; those not listed go to `load_dataset`.
     """
-    grid = _grid(classifier, k, metric, weights, C, measure)
+    grid = _grid(classifier, measure, k=k, metric=metric, weights=weights, C=C)
     protocol = experiment.Protocol(grid, folds, validation, operator.index(seed), skip_test, final)
     if save and output is None:
         run_folder.check_writable(RUNS)
@@ -89,28 +90,15 @@ def train(
     return replace(result, folder=folder)
 
 
-def _grid(
-    classifier: Choices[str],
-    k: Choices[int],
-    metric: Choices[str],
-    weights: Choices[str],
-    C: Choices[float],
-    measure: str,
-) -> Grid:
-    whole = Grid()
-    grid = Grid(
-        _listed("--classifier", classifier, str.lower) or whole.classifiers,
-        _listed("--k", k, int),
-        _listed("--metric", metric, str.lower) or whole.metrics,
-        _listed("--weights", weights, str.lower) or whole.weights,
-        _listed("--C", C, float),
-        measure,
-    )
-    if "knn" not in grid.classifiers and any(flag is not None for flag in (k, metric, weights)):
-        raise LookalikeError("--k, --metric and --weights are for knn: add it to --classifier.")
-    if grid.classifiers == ("knn",) and C is not None:
-        raise LookalikeError("--C is for svm and softmax: add one of them to --classifier.")
-    return grid
+def _grid(classifier: Choices[str], measure: str, **flags: Any) -> Grid:
+    names = _listed("--classifier", classifier, one_of(CLASSIFIERS)) or CLASSIFIERS
+    readers = {name: read for kind in CLASSIFIERS.values() for name, read in kind.options.items()}
+    asked = {
+        name: values
+        for name, given in flags.items()
+        if (values := _listed(f"--{name}", given, readers[name]))
+    }
+    return Grid(tuple(CLASSIFIERS[name] for name in names), asked, measure)
 
 
 def _listed(flag: str, given: Any, convert: Callable[[str], Value]) -> tuple[Value, ...] | None:
@@ -121,10 +109,9 @@ def _listed(flag: str, given: Any, convert: Callable[[str], Value]) -> tuple[Val
     words = [str(word).strip() for word in (given if isinstance(given, Iterable) else [given])]
     try:
         values = tuple(dict.fromkeys(convert(word) for word in words if word))
-    except ValueError:
-        kind = "whole numbers" if convert is int else "numbers"
+    except ValueError as wanted:
         raise LookalikeError(
-            f"{flag} takes {kind} with commas between them, not {','.join(words)!r}."
+            f"{flag} takes {wanted}, with commas between them, not {','.join(words)!r}."
         ) from None
     if not values:
         raise LookalikeError(f"{flag} is empty: give it a value, or leave it out.")

@@ -1,60 +1,88 @@
-"""Linear classifiers: f(x) = Wx + b, minimising |W|^2 / 2 + C * sum(L_i). See docs/linear.md."""
+"""Linear classifiers: f(x) = Wx + b. The solvers load late, as predicting needs no Numba."""
 
-import warnings
-from dataclasses import dataclass
-from numbers import Real
+import sys
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from lookalike.arrays import Array, allocate, spans
-from lookalike.errors import LookalikeError, LookalikeWarning, check_choice
-from lookalike.workers import Workers, single_threaded_blas
-
-LOSSES = ("hinge", "softmax")
-TOLERANCES = {"hinge": 1e-3, "softmax": 1e-6}
-
-
-@dataclass(frozen=True)
-class Solution:
-    weights: Array  # (classes, d)
-    bias: Array  # (classes,)
-    converged: bool = False
-    iterations: int = 0
-    certificate: float = np.inf  # how far above its minimum the objective is, as a share of it
+from lookalike.classifiers.base import Asked, Classifier, Contest, LabelledVectors
+from lookalike.classifiers.solvers.solution import Solution
+from lookalike.compute.workers import Workers
+from lookalike.errors import positive
 
 
-def fit_linear(
-    X: Array,
-    y: Array,
-    n_classes: int,
-    loss: str,
-    C: float,
-    *,
-    sample_weight: Array | None = None,
-    start: Solution | None = None,
-    tolerance: float | None = None,
-    max_iterations: int | None = None,
-    workers: Workers,
-) -> Solution:
-    """Solve to the optimum, and warn if the certificate does not come down to `tolerance`."""
-    from lookalike.classifiers.fitting import fit_once  # predicting needs no Numba
+@dataclass(eq=False, kw_only=True)
+class LinearModel(Classifier):
+    weights: Array | None = None  # (classes, d)
+    bias: Array | None = None
 
-    check_choice("loss", loss, LOSSES)
-    check_c(C)
-    weights = row_weights(sample_weight, len(X))
-    with single_threaded_blas():
-        solution = fit_once(
-            X, y, n_classes, loss, float(C), weights, start, tolerance, max_iterations, workers
+    tensors = "weights", "bias"
+
+    def scores(self, vectors: Array, rows: LabelledVectors) -> Array:
+        assert self.weights is not None and self.bias is not None
+        return linear_scores(vectors, self.weights, self.bias, rows.workers)
+
+
+@dataclass(eq=False)
+class MarginLoss(LinearModel):
+    """Minimises |W|^2 / 2 + C * sum(L_i), for one of the losses of `losses.py`."""
+
+    C: float
+    start: Solution | None = None  # from tuning: what was calibrated, and a warm start
+
+    loss: ClassVar[str]
+    options = {"C": positive(float)}
+    plot = "Linear classifiers", "C", "C: a larger one fits more closely"
+
+    @classmethod
+    def grid(cls, asked: Asked, rows: int = sys.maxsize) -> list[Self]:
+        return [cls(C) for C in asked.get("C", (1.0, 3.0))]  # two rungs of the ladder of `walk_c`
+
+    @classmethod
+    def tune(cls, asked: Asked, contest: Contest) -> None:
+        from lookalike.classifiers.solvers.path import walk_c
+
+        rows, settings, merits = contest.rows, dict[float, MarginLoss](), list[float]()
+
+        def criterion(C: float, scores: Array) -> tuple[float, float] | None:
+            standing = contest.enter(settings.setdefault(C, cls(float(C))), np.array(scores))
+            merits.append(standing.merit)
+            if "C" not in asked and len(merits) >= 3 and contest.plainly_losing():
+                recent_gain = merits[-1] - merits[-3]
+                if recent_gain < (contest.rival - merits[-1]) / 4:
+                    return None
+            return standing.merit, -standing.log_loss
+
+        problem = rows.vectors, rows.labels, rows.n_classes, contest.folds, cls.loss, criterion
+        starts = walk_c(
+            *problem, values=asked.get("C"), sample_weight=rows.weights, workers=rows.workers
         )
-    if not solution.converged:
-        warnings.warn(
-            f"The {loss} fit with C={C:g} stopped short of the optimum, with a certificate of "
-            f"{solution.certificate:.1e} after {solution.iterations} iterations: a smaller C "
-            "converges sooner.",
-            LookalikeWarning,
-            stacklevel=2,
+        for C, start in starts.items():
+            settings[C].start = start
+
+    def fit(self, rows: LabelledVectors) -> Self:
+        from lookalike.classifiers.solvers.fitting import fit_linear
+
+        problem = rows.vectors, rows.labels, rows.n_classes, self.loss, self.C
+        new = fit_linear(
+            *problem, sample_weight=rows.weights, start=self.start, workers=rows.workers
         )
-    return solution
+        calibration = self.calibration
+        if (calibrated := (self.start or self).weights) is not None:
+            calibration = calibration.carried_over(rows.vectors, calibrated, new.weights)
+        return replace(
+            self, start=None, weights=new.weights, bias=new.bias, calibration=calibration
+        )
+
+
+class SVM(MarginLoss):
+    name, title, loss = "svm", "SVM", "hinge"
+
+
+class Softmax(MarginLoss):
+    name, title, loss = "softmax", "Softmax", "softmax"
 
 
 def linear_scores(X: Array, weights: Array, bias: Array, workers: Workers) -> Array:
@@ -70,21 +98,3 @@ def linear_scores(X: Array, weights: Array, bias: Array, workers: Workers) -> Ar
     step = max(32, len(bias) // 2, 2**15 // max(1, X.shape[1]))  # converted rows stay in cache
     workers.run(score, spans(len(X), 16 * step))
     return scores
-
-
-def check_c(C: object) -> None:
-    if not isinstance(C, Real) or not 0 < float(C) < np.inf:
-        raise LookalikeError(f"C must be a positive, finite number, not {C!r}.")
-
-
-def row_weights(sample_weight: Array | None, n: int) -> Array:
-    if sample_weight is None:
-        return np.ones(n)
-    weights = np.asarray(sample_weight, float)
-    if weights.shape != (n,):
-        raise LookalikeError(f"sample_weight must have shape ({n},), not {weights.shape}.")
-    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
-        raise LookalikeError(f"Row {bad[0]} has weight {weights[bad[0]]}: give 0 or more.")
-    if not weights.any():
-        raise LookalikeError("Every row's weight is zero: give some row a positive weight.")
-    return weights

@@ -14,7 +14,7 @@ GRACE_SECONDS = 0.5
 
 
 def main() -> None:
-    for commands in ("train_command", "model_commands", "data_commands"):  # in --help's order
+    for commands in ("data_commands", "model_commands"):  # in --help's order
         import_module(f"lookalike.cli.{commands}")
     from lookalike.cli.app import app
     from lookalike.cli.terminal import tell
@@ -26,6 +26,10 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
     try:
         app(prog_name="lookalike")
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:
+            os._exit(stop.code)  # if it came inside an `exec`, Python would die by the signal
+        raise
     except LookalikeError as error:
         tell(f"Error: {error}")
         sys.exit(2)

@@ -21,26 +21,3 @@ from lookalike.data.load import load_dataset
 from lookalike.data.readers.named import DATASET_NAMES
 from lookalike.data.saving import save_vectors
 from lookalike.data.vectors import Vectors
-
-__all__ = [
-    "DATASET_NAMES",
-    "SPLIT_NAMES",
-    "TEST",
-    "TRAIN",
-    "VALIDATION",
-    "Dataset",
-    "Images",
-    "Inputs",
-    "Label",
-    "Names",
-    "NoLabelsError",
-    "Samples",
-    "Skipped",
-    "Vectors",
-    "concatenate_samples",
-    "load_dataset",
-    "load_inputs",
-    "natural_order",
-    "read_image",
-    "save_vectors",
-]

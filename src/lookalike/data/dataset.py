@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lookalike.arrays import Array
+from lookalike.compute.workers import Workers
 from lookalike.data.files import Exclusions
 from lookalike.data.images.collection import Images, select
 from lookalike.data.labels import Label
 from lookalike.data.vectors import Vectors
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 
 Samples: TypeAlias = Images | Vectors
 

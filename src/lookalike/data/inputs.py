@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array
+from lookalike.compute.workers import Workers
 from lookalike.data.dataset import Dataset, Names, Options, Samples, concatenate_samples
 from lookalike.data.files import Exclusions, printable, suffix_of
 from lookalike.data.images.collection import Images
@@ -24,7 +25,6 @@ from lookalike.data.readers.objects import as_array, as_list, is_open_file, is_p
 from lookalike.data.readers.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 
 Expect: TypeAlias = Literal["vectors", "grey", "colour"]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lookalike.compute.workers import Workers
 from lookalike.data.dataset import Dataset, Names, Options, concatenate_samples
 from lookalike.data.files import Exclusions, suffix_of
 from lookalike.data.images.collection import Images
@@ -16,7 +17,6 @@ from lookalike.data.readers.numpy_files import read_arrays
 from lookalike.data.readers.objects import is_path, read_objects
 from lookalike.data.readers.recognise import read_path
 from lookalike.errors import LookalikeError, LookalikeWarning
-from lookalike.workers import Workers
 
 
 def load_dataset(

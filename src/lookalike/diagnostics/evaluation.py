@@ -9,7 +9,7 @@ from lookalike.data import TEST, Dataset, Label
 from lookalike.errors import LookalikeError
 from lookalike.model import Model, match_classes
 from lookalike.result import Evaluation, Examples
-from lookalike.selection.duplicates import find_copies, signatures
+from lookalike.selection.copies import find_copies, signatures
 
 EXAMPLES = 12
 NEIGHBORS = 10

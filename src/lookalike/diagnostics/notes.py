@@ -6,12 +6,12 @@ import numpy as np
 
 from lookalike.data import VALIDATION, Dataset
 from lookalike.result import Evaluation
-from lookalike.selection.plan import Plan
+from lookalike.selection.splits import SplitPlan
 
 MOST_NAMED = 5
 
 
-def plan_notes(dataset: Dataset, plan: Plan) -> list[str]:
+def plan_notes(dataset: Dataset, plan: SplitPlan) -> list[str]:
     notes = []
     if not len(plan.test):
         notes.append(

@@ -1,5 +1,7 @@
 """Accuracy under the classic difficulties of recognition, on images that the model hasn't seen."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
@@ -7,11 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lookalike.arrays import Array, spans
+from lookalike.arrays import BLOCK_BYTES, Array, spans
 from lookalike.data import Dataset, Images, Vectors
 from lookalike.diagnostics.distortions import DISTORTIONS, distort
 from lookalike.diagnostics.evaluation import unseen_rows
-from lookalike.diagnostics.variation import Variation, measure_variation
 from lookalike.errors import LookalikeError
 from lookalike.features.backbone import Backbone
 from lookalike.features.base import Features, GivenVectors
@@ -23,6 +24,81 @@ from lookalike.selection.splits import Splitter
 LARGEST_SAMPLE = 1_000  # its 95% interval is within three points either way
 SMALLEST_SAMPLE = 30
 OPERATIONS_A_MINUTE = 18_000  # billions, on two cores
+
+
+@dataclass(frozen=True)
+class Variation:
+    """One class. Its spread is 0 if its images are alike, and 1 if as varied as all the data."""
+
+    label: str
+    spread: float | None  # None with one training image
+    ranked: list[int]  # its rows among the given images, most typical first
+    most_typical: str | None  # None if none of the given images is of this class
+    least_typical: str | None
+
+
+def measure_variation(
+    model: Model, vectors: Array, labels: Array, names: Sequence[str]
+) -> list[Variation]:
+    """Widest class first. Centres and spreads come from the model's training rows.
+
+    The given images, with `labels` as positions in the model's classes, are ranked by their
+    distance from their class's centre.
+    """
+    classes = [
+        _Moments.of(model, np.flatnonzero(model.rows.labels == label))
+        for label in range(len(model.classes))
+    ]
+    overall = _Moments(
+        sum(each.count for each in classes),
+        np.sum([each.total for each in classes], axis=0),
+        sum(each.squares for each in classes),
+    ).deviation
+    variation = []
+    for label, moments in enumerate(classes):
+        rows = np.flatnonzero(labels == label)
+        offsets = _points(model, vectors[rows]) - moments.total / moments.count
+        ranked = rows[np.argsort(np.linalg.norm(offsets, axis=1), kind="stable")].tolist()
+        variation.append(
+            Variation(
+                label=str(model.classes[label]),
+                spread=moments.deviation / (overall or 1) if moments.count > 1 else None,
+                ranked=ranked,
+                most_typical=names[ranked[0]] if ranked else None,
+                least_typical=names[ranked[-1]] if len(ranked) > 1 else None,
+            )
+        )
+    return sorted(variation, key=lambda each: -(each.spread or 0))
+
+
+@dataclass
+class _Moments:
+    count: int
+    total: Array
+    squares: float
+
+    @classmethod
+    def of(cls, model: Model, rows: Array) -> "_Moments":
+        vectors = model.rows.vectors
+        moments = cls(len(rows), np.zeros(vectors.shape[1]), 0.0)
+        for block in spans(len(rows), max(1, BLOCK_BYTES // moments.total.nbytes)):
+            points = _points(model, vectors[rows[block]])
+            moments.total += points.sum(axis=0)
+            moments.squares += float(np.vdot(points, points))
+        return moments
+
+    @property
+    def deviation(self) -> float:
+        """The root mean square distance from the centre, unbiased for small classes."""
+        scatter = self.squares - self.total @ self.total / self.count
+        return math.sqrt(max(scatter, 0) / (self.count - 1))
+
+
+def _points(model: Model, vectors: Array) -> Array:
+    points = vectors.astype(np.float64)
+    if model.metric == "cosine":  # only the direction counts
+        points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
+    return points
 
 
 @dataclass(frozen=True)
@@ -102,7 +178,7 @@ def stress(model: Model, dataset: Dataset, *, most: int | None = None, seed: int
     accuracies = (right / len(sample)).reshape(len(DISTORTIONS), -1).tolist()
     return Stress(
         features=model.features.describe(),
-        classifier=model.classifier,
+        classifier=model.classifier.title,
         seed=seed,
         sample=sample,
         available=len(unseen.rows),

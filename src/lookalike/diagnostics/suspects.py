@@ -19,14 +19,15 @@ def cover_every_row(validation: Validation, splitter: Splitter) -> Validation:
     """Cross-validate the winner, if it has only met one validation split."""
     if validation.folds.max() > 0:
         return validation
-    judge = validation.winner.candidate
-    if judge.classifier == "knn" and len(validation.labels) > LARGEST_SELF_SEARCH:
-        linear = [each for each in validation.candidates if each.classifier != "knn"]
-        if not linear:
+    checker = validation.winner.candidate
+    if checker.kind.votes and len(validation.folds) > LARGEST_SELF_SEARCH:
+        others = [each for each in validation.candidates if not each.kind.votes]
+        if not others:
             return validation
-        judge = max(linear, key=lambda candidate: candidate.validation_accuracy or 0)
-    every_row = replace(validation, folds=splitter.folds(FOLDS), grid=validation.grid.only(judge))
-    return every_row.run() if judge.params.get("k", 0) <= every_row.voters else validation
+        checker = max(others, key=lambda candidate: candidate.validation_accuracy or 0)
+    every_row = replace(validation, folds=splitter.folds(FOLDS), grid=validation.grid.only(checker))
+    has_rows = checker.kind(**checker.params).least_rows <= every_row.least_training
+    return every_row.run() if has_rows else validation
 
 
 def rank_suspects(validation: Validation, training: Dataset, rows: Array) -> list[Suspect]:

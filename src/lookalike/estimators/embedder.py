@@ -6,9 +6,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from lookalike.arrays import Array
+from lookalike.compute.workers import Workers
 from lookalike.data import Dataset, Samples, load_inputs
 from lookalike.features import choose_features
-from lookalike.workers import Workers
 
 
 class Embedder(TransformerMixin, BaseEstimator):

@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from lookalike.arrays import Array
-from lookalike.classifiers.votes import WEIGHTS, neighbor_weights, vote
+from lookalike.classifiers.base import LabelledVectors
+from lookalike.classifiers.knn import KNN, WEIGHTS
 from lookalike.errors import LookalikeError, check_choice
 from lookalike.estimators.inputs import query_data, training_data
 from lookalike.neighbors import NeighborIndex
@@ -68,9 +69,10 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote. With no `X`: leave-one-out on the training rows."""
-        distances, rows = self.kneighbors(X)
-        weights = neighbor_weights(distances, self.weights, self.metric)
-        return vote(weights, self.labels_[rows], len(self.classes_))
+        distances, nearest = self.kneighbors(X)
+        count, workers = len(self.classes_), self.index_.workers
+        rows = LabelledVectors(self.rows_, self.labels_, count, False, workers)
+        return KNN(self.n_neighbors, self.metric, self.weights).shares((distances, nearest), rows)
 
     def predict(self, X: Any) -> Array:
         winners = self.predict_proba(X).argmax(axis=1)

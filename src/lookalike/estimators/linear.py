@@ -11,17 +11,12 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from lookalike.arrays import Array
 from lookalike.classifiers.calibration import fit_temperature, softmax
-from lookalike.classifiers.linear import (
-    LOSSES,
-    check_c,
-    fit_linear,
-    linear_scores,
-    row_weights,
-)
-from lookalike.classifiers.sgd import descend
+from lookalike.classifiers.linear import linear_scores
+from lookalike.classifiers.solvers.sgd import descend
+from lookalike.classifiers.solvers.solution import LOSSES, check_c, row_weights
+from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.errors import LookalikeError, check_choice
 from lookalike.estimators.inputs import query_data, training_data
-from lookalike.workers import Workers, single_threaded_blas
 
 SGD_STEPS = 1500
 CALIBRATION_SCORES = 2**16
@@ -86,6 +81,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                     rng=np.random.default_rng(check_random_state(self.random_state).randint(2**31)),
                 )
         else:
+            from lookalike.classifiers.solvers.fitting import fit_linear  # it loads Numba
+
             solution = fit_linear(
                 *problem,
                 sample_weight=weights,

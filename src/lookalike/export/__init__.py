@@ -1,5 +1,3 @@
 """A model as one ONNX file, from an image's bytes to class probabilities."""
 
 from lookalike.export.file import export_onnx
-
-__all__ = ["export_onnx"]

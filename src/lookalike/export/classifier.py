@@ -1,13 +1,17 @@
 """`Model.probabilities` as ONNX operators, for one vector of shape (1, d)."""
 
 import math
+from functools import singledispatch
 
 import numpy as np
 from numpy import float64 as f64
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from lookalike.arrays import Array
-from lookalike.classifiers.votes import TEMPERATURE, TIE_MARGIN
+from lookalike.classifiers.base import Classifier, LabelledVectors
+from lookalike.classifiers.knn import KNN, TEMPERATURE, TIE_MARGIN
+from lookalike.classifiers.linear import LinearModel
+from lookalike.errors import LookalikeError
 from lookalike.features.graph import DOUBLE, FLOAT, Graph
 from lookalike.model import Model
 
@@ -15,31 +19,42 @@ NUMBERS_A_BLOCK = 2**15  # a block's differences stay in the CPU's cache
 
 
 def probabilities(g: Graph, vector: str, model: Model) -> str:
-    if model.classifier == "knn":
-        scores = _vote(g, vector, model)
-    else:
-        weights, bias = np.asarray(model.weights, f64), np.asarray(model.bias, f64)
-        scores = g("Add", g("MatMul", g("Cast", vector, to=DOUBLE), weights.T), bias)
-    if model.calibration.floor is not None:
-        scores = g("Log", g("Add", scores, f64(model.calibration.floor)))
-    return g("Softmax", g("Div", g("Reshape", scores, [-1]), f64(model.calibration.temperature)))
+    raw, calibration = (
+        scores(model.classifier, g, vector, model.training),
+        model.classifier.calibration,
+    )
+    if calibration.floor is not None:
+        raw = g("Log", g("Add", raw, f64(calibration.floor)))
+    return g("Softmax", g("Div", g("Reshape", raw, [-1]), f64(calibration.temperature)))
 
 
-def _vote(g: Graph, vector: str, model: Model) -> str:
-    """Each class's share, as in `classifiers.votes`."""
-    distances = _distances(g, vector, model.rows.vectors, model.metric)
-    distances, rows = g.several(2, "TopK", distances, [model.params["k"]], largest=0)
+@singledispatch
+def scores(classifier: Classifier, g: Graph, vector: str, rows: LabelledVectors) -> str:
+    """`Classifier.scores`, in float64. Each classifier registers its own."""
+    raise LookalikeError(f"{classifier.title} has no ONNX form: train with another --classifier.")
+
+
+@scores.register
+def _linear(linear: LinearModel, g: Graph, vector: str, rows: LabelledVectors) -> str:
+    weights, bias = np.asarray(linear.weights, f64), np.asarray(linear.bias, f64)
+    return g("Add", g("MatMul", g("Cast", vector, to=DOUBLE), weights.T), bias)
+
+
+@scores.register
+def _vote(knn: KNN, g: Graph, vector: str, rows: LabelledVectors) -> str:
+    distances = _distances(g, vector, rows.vectors, knn.metric)
+    distances, nearest = g.several(2, "TopK", distances, [knn.k], largest=0)
     distances = g("Cast", distances, to=DOUBLE)
-    if model.metric == "l2":
+    if knn.metric == "l2":
         distances = g("Sqrt", distances)
-    elif model.metric == "cosine":
+    elif knn.metric == "cosine":
         distances = g("Div", distances, f64(2))
-    weights = _neighbor_weights(g, distances, model.params["weights"], model.metric)
-    if model.row_weights is not None:
-        weights = g("Mul", weights, g("Gather", model.row_weights.astype(f64), rows))
+    weights = _neighbor_weights(g, distances, knn.weights, knn.metric)
+    if rows.weights is not None:
+        weights = g("Mul", weights, g("Gather", rows.weights.astype(f64), nearest))
 
-    labels = g("Gather", model.rows.labels.astype(np.int64), rows)
-    classes = np.arange(len(model.classes), dtype=np.int64)
+    labels = g("Gather", rows.labels.astype(np.int64), nearest)
+    classes = np.arange(rows.n_classes, dtype=np.int64)
     members = g("Cast", g("Equal", g("Unsqueeze", labels, [1]), classes), to=DOUBLE)  # (k, classes)
     totals = g("MatMul", weights, members)
     best = g("ReduceMax", totals)

@@ -11,11 +11,8 @@ from lookalike.errors import LookalikeError
 from lookalike.export.classifier import probabilities
 from lookalike.export.resize import framed, pixels
 from lookalike.features.backbone import Backbone
-from lookalike.features.dinov2.graph import build_graph
-from lookalike.features.dinov2.network import Dinov2
 from lookalike.features.graph import BYTE, DOUBLE, FLOAT, OPSET, Graph
 from lookalike.features.pixels import Pixels
-from lookalike.features.runtime import best_runtime
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 
@@ -41,10 +38,10 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
         others = [c for c in candidates if c.features != features.name]
         raise _refusal(f"{features.name} features can't be exported", others, "dinov2-small")
 
-    if model.classifier == "knn":
+    if model.classifier.votes:
         rows = model.rows.vectors
         if g.model.ByteSize() + rows.nbytes + 16 * len(rows) > MOST_BYTES:
-            linear = [c for c in candidates if c.classifier != "knn" and c.features != "hog"]
+            linear = [c for c in candidates if not c.kind.votes and c.features != "hog"]
             reason = f"These {len(rows):,} neighbours don't fit the 2 GB of an ONNX file"
             raise _refusal(reason, linear, features.name)
     output = probabilities(g, g("Reshape", vector, [1, -1]), model)
@@ -52,7 +49,7 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
     metadata = {
         "classes": json.dumps([str(label) for label in model.classes], ensure_ascii=False),
         "features": features.describe(),
-        "classifier": json.dumps({"kind": model.classifier, **model.params}),
+        "classifier": json.dumps({"kind": model.classifier.name, **model.params}),
     }
     if model.white is not None:
         metadata["white"] = str(model.white)
@@ -62,12 +59,7 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
 
 def _encoder(features: Backbone) -> onnx.ModelProto:
     """The backbone's graph, in an operator set that the rest of the file can share."""
-    network = features.network
-    if isinstance(network, Dinov2) and best_runtime(network, "cpu") == "avx2":
-        # ONNX Runtime would round the activations otherwise than this machine's kernels do.
-        # Not rounding them at all halves the squared difference between the two.
-        return build_graph(network.weights(), network.size, float32=False, round_inputs=False)
-    encoder = onnx.load_from_string(network.serialised())
+    encoder = features.network.exported()
     if all(opset.version >= OPSET for opset in encoder.opset_import if not opset.domain):
         return encoder
     try:

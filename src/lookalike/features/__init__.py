@@ -2,5 +2,3 @@
 
 from lookalike.features.base import Features
 from lookalike.features.choice import choose_features, default_features, restore_features
-
-__all__ = ["Features", "choose_features", "default_features", "restore_features"]

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from lookalike.arrays import Array, allocate, blocks, spans
+from lookalike.compute.builds import cache_name
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples
 from lookalike.errors import LookalikeError
 from lookalike.features.base import Features, State, require_images
 from lookalike.features.cache import VectorCache
 from lookalike.features.framing import Framing
-from lookalike.features.network import Network, cache_name
-from lookalike.features.runtime import best_runtime, gpu_batch, load_encoder
-from lookalike.workers import Workers
-
-IMAGES_A_TASK = 4
-IMAGES_A_CLUSTER_TASK = 16
+from lookalike.features.networks.base import RECIPE_VERSION, Network
+from lookalike.features.runtime import best_runtime
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Backbone(Features):
     def extract(self, samples: Samples, workers: Workers) -> Array:
         images = require_images(samples, self.name)
         runtime = best_runtime(self.network, workers.device)
-        cache = VectorCache(cache_name(self.network, self.framing, runtime))
+        cache = VectorCache(cache_name(RECIPE_VERSION, self.network, self.framing, runtime))
         hashes, first, picture_of = np.unique(images.hashes, return_index=True, return_inverse=True)
         vectors = allocate((len(images), self.network.length), np.float32)
 
@@ -82,18 +80,9 @@ class Backbone(Features):
         if not len(rows):
             return
         runtime = best_runtime(self.network, workers.device)
-        step = IMAGES_A_TASK if workers.client is None else IMAGES_A_CLUSTER_TASK
-        if runtime == "cuda":
-            step = gpu_batch(self.framing.height, self.framing.width)
-        batches = [rows[span] for span in spans(len(rows), step)]
-        parts, title = [images.take(batch) for batch in batches], f"Embedding with {self.name}"
-        if runtime == "cuda":
-            from lookalike.features.cuda import embed
-
-            computed = embed(self.network, self.framing, parts, workers, title)
-        else:
-            recipe = workers.share(Backbone, self.network, self.framing)
-            computed = workers.spread(_embed_batch, [(recipe, runtime, x) for x in parts], title)
+        batches = [rows[s] for s in spans(len(rows), runtime.batch_size(self.framing, workers))]
+        parts, step = [images.take(batch) for batch in batches], f"Embedding with {self.name}"
+        computed = runtime.embed(self.network, self.framing, parts, workers, step)
         for batch, vectors in zip(batches, computed, strict=True):
             if not (finite := np.isfinite(vectors).all(axis=1)).all():
                 raise LookalikeError(
@@ -101,7 +90,3 @@ class Backbone(Features):
                     "mend the encoder, or choose other --features."
                 )
             yield batch, vectors
-
-
-def _embed_batch(recipe: Backbone, runtime: str, images: Images) -> Array:
-    return load_encoder(recipe.network, runtime)(recipe.framing.stack(images))

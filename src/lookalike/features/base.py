@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lookalike.arrays import Array
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples, Vectors
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 
 State: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 

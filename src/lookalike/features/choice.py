@@ -11,15 +11,16 @@ from lookalike.data import Samples, Vectors
 from lookalike.errors import LookalikeError, check_choice
 from lookalike.features.backbone import Backbone
 from lookalike.features.base import Features, GivenVectors, require_images
-from lookalike.features.dinov2.network import VARIANTS, Dinov2, choose_dinov2
 from lookalike.features.framing import Framing
 from lookalike.features.hog import Hog
-from lookalike.features.hub_model import HubModel, choose_hub_model
-from lookalike.features.network import Network
-from lookalike.features.own_encoder import choose_own_encoder, own_encoder
+from lookalike.features.networks.base import Network
+from lookalike.features.networks.hub_model import HubModel, choose_hub_model
+from lookalike.features.networks.own_encoder import choose_own_encoder, own_encoder
+from lookalike.features.networks.transformer import Transformer, choose_transformer
 from lookalike.features.pixels import Pixels
+from lookalike.features.vit.checkpoints import CHECKPOINTS
 
-NAMES = ("pixels", "hog", *VARIANTS, "hf:OWNER/MODEL", "FILE.onnx")
+NAMES = ("pixels", "hog", *CHECKPOINTS, "hf:OWNER/MODEL", "FILE.onnx")
 SMALLEST_FOR_BACKBONE = 32
 LARGEST_SIZE = 1036
 
@@ -57,8 +58,8 @@ def choose_features(
     if name.lower().endswith(".onnx"):
         return Backbone(*choose_own_encoder(Path(name).expanduser(), size, crop))
     check_choice("features", name, NAMES)
-    if name in VARIANTS:
-        return Backbone(*choose_dinov2(name, images, size, crop, float32))
+    if name in CHECKPOINTS:
+        return Backbone(*choose_transformer(name, images, size, crop, float32))
     return (Pixels if name == "pixels" else Hog).suited_to(images, size)
 
 
@@ -72,5 +73,5 @@ def restore_features(settings: dict[str, Any], arrays: dict[str, Array]) -> Feat
     framing = Framing(**fields.pop("framing"))
     if kind == "onnx":
         return Backbone(own_encoder(arrays["encoder"].tobytes(), **fields), framing)
-    networks: dict[str, type[Network]] = {"dinov2": Dinov2, "hf": HubModel}
+    networks: dict[str, type[Network]] = {"dinov2": Transformer, "hf": HubModel}
     return Backbone(networks[kind](**fields), framing)

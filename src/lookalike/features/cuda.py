@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -11,18 +10,13 @@ from joblib.externals.loky import get_reusable_executor
 from PIL import Image
 
 from lookalike.arrays import Array, spans
-from lookalike.cuda import explaining_full_memory, upload
+from lookalike.compute.cuda import explaining_full_memory, upload
+from lookalike.compute.workers import Workers
 from lookalike.data import Images
 from lookalike.data.images.survey import PREVIEW_SIDE
-from lookalike.features.dinov2.cuda import Transformer
-from lookalike.features.dinov2.network import Dinov2
 from lookalike.features.framing import Framing
-from lookalike.features.hub_model import HubModel
-from lookalike.features.network import Network
-from lookalike.features.runtime import gpu_batch, load_encoder
-from lookalike.workers import Workers
-
-Forward: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
+from lookalike.features.networks.base import Network
+from lookalike.features.vit.runtimes.pytorch import Forward
 
 _IMAGES_A_PROCESS = 256  # these take longer to frame than it takes to start
 _MODEST_SIDE = 512  # on larger images, Pillow is mostly outside the GIL
@@ -32,20 +26,14 @@ _PILLOW_UNIT = 2**22  # its weights are multiples of one over this
 class CudaEncoder:
     """Every batch has one shape, so an image's vector doesn't depend on what it comes with."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, shape: tuple[int, ...]) -> None:
         self.lock, self.stream = threading.Lock(), torch.cuda.Stream()
         with explaining_full_memory(), torch.cuda.stream(self.stream), torch.no_grad():
-            if isinstance(network, Dinov2):
-                self.batch = _blank_batch(network.size, network.size)
-                self.network: Forward = Transformer(network.weights(), network.float32)
-                self.run = _recorded(self.network, self.batch)
-            else:
-                assert isinstance(network, HubModel)
-                self.batch, self.network = (
-                    _blank_batch(network.height, network.width),
-                    _hub(network),
-                )
-                self.run = lambda: self.network(self.batch)
+            self.batch = torch.zeros(shape, dtype=torch.uint8, device="cuda")
+            self.forward = network.forward("cuda")
+            self.run = lambda: self.forward(self.batch)
+            if getattr(self.forward, "is_static", False):
+                self.run = _recorded(self.forward, self.batch)
 
     def __call__(self, images: Array, resample: int | None = None) -> Array:
         """With one of Pillow's filters as `resample`, the images are first enlarged."""
@@ -67,13 +55,15 @@ class CudaEncoder:
 
 
 def embed(
-    network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str
+    encoder: Callable[..., Array],
+    framing: Framing,
+    batches: list[Images],
+    workers: Workers,
+    step: str,
 ) -> Iterator[Array]:
     """Each batch's vectors. Pillow on threads would leave the GPU mostly idle, so small images are
     enlarged on the GPU, and modest ones are decoded by extra processes.
     """
-    encoder = load_encoder(network, "cuda")
-    assert isinstance(encoder, CudaEncoder)
 
     def is_small(images: Images) -> bool:
         sizes, limit = images.sizes, min(PREVIEW_SIDE, framing.height, framing.width)
@@ -116,11 +106,6 @@ def _filter(old: int, new: int, resample: int) -> torch.Tensor:
     return torch.tensor(weights, device="cuda")
 
 
-def _blank_batch(height: int, width: int) -> torch.Tensor:
-    shape = gpu_batch(height, width), height, width, 3
-    return torch.zeros(shape, dtype=torch.uint8, device="cuda")
-
-
 def _recorded(forward: Forward, batch: torch.Tensor) -> Callable[[], torch.Tensor]:
     """`forward(batch)` as one CUDA graph: a hundred calls would each wait for the GIL."""
     forward(batch)  # libraries choose their kernels outside the recording
@@ -133,11 +118,3 @@ def _recorded(forward: Forward, batch: torch.Tensor) -> Callable[[], torch.Tenso
         return vectors
 
     return replay
-
-
-def _hub(network: HubModel) -> Forward:
-    """In float32, since nothing says that an unknown model's values fit in float16."""
-    source = network.source()
-    matrix, offset = (torch.tensor(x, device="cuda") for x in source.colour_map())
-    model = source.encoder.cuda()
-    return lambda images: model((images.float() @ matrix + offset).permute(0, 3, 1, 2).contiguous())

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array, allocate, blocks
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples
 from lookalike.errors import LookalikeError
 from lookalike.features.base import Features, State, require_images
 from lookalike.features.pixels import squashed
-from lookalike.workers import Workers
 
 SMALLEST_SIDE = 8
 

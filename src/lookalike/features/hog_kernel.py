@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.jit import kernel
+from lookalike.compute.jit import kernel
 
 ORIENTATIONS = 9
 BLOCK = 4 * ORIENTATIONS

@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array, allocate, spans
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples
 from lookalike.data.images.resize import resample
 from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.features.base import Features, State, require_images
 from lookalike.features.framing import Framing
-from lookalike.workers import Workers
 
 USUAL_SIDE = 32
 

@@ -1,74 +1,120 @@
-"""The one place where a batch of framed images becomes vectors."""
+"""The ways to run a network. Each says what it can run, and the first that can is used."""
 
 import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import safetensors.numpy
 
 from lookalike.arrays import Array
-from lookalike.features.dinov2.network import Dinov2
-from lookalike.features.hub_model import HubModel
-from lookalike.features.network import Network, built_once
+from lookalike.compute.builds import built_once, source_key
+from lookalike.compute.workers import Workers
+from lookalike.data import Images
+from lookalike.features.framing import Framing
+from lookalike.features.networks.base import Network, open_session
 
 Encoder: TypeAlias = Callable[[Array], Array]  # uint8 (n, height, width, 3) to float32 (n, length)
 
-_loading, _compiling = threading.Lock(), threading.Lock()
+IMAGES_A_TASK = 4
+IMAGES_A_CLUSTER_TASK = 16
+
+_loading = threading.RLock()
 
 
-def best_runtime(network: Network, device: str) -> str:
-    """The fastest way to run a network here. The ways differ by rounding, so caches name it."""
-    if device == "cuda" and isinstance(network, Dinov2 | HubModel):
-        return "cuda"
-    return "avx2" if _suits_avx2(network) else "onnxruntime"
+@dataclass(frozen=True)
+class Runtime(ABC):
+    """Runtimes differ by rounding, so each has a cache of its own."""
+
+    @abstractmethod
+    def can_run(self, network: Network, device: str) -> bool: ...
+
+    @abstractmethod
+    def load(self, network: Network, framing: Framing) -> Encoder:
+        """A single-threaded encoder that all of a process's threads share."""
+
+    def batch_size(self, framing: Framing, workers: Workers) -> int:
+        return IMAGES_A_TASK if workers.client is None else IMAGES_A_CLUSTER_TASK
+
+    def embed(
+        self, network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str
+    ) -> Iterator[Array]:
+        recipe = workers.share(tuple, [network, framing])
+        return workers.spread(_embed_batch, [(recipe, self, images) for images in batches], step)
 
 
-def gpu_batch(height: int, width: int) -> int:
-    """Images enough to fill a GPU, and few enough for a small one's memory."""
-    return max(1, min(256, 2**22 // (height * width)))
+class Cuda(Runtime):
+    def can_run(self, network: Network, device: str) -> bool:
+        return device == "cuda" and network.runs_in_pytorch
+
+    def load(self, network: Network, framing: Framing) -> Encoder:
+        from lookalike.features.cuda import CudaEncoder
+
+        shape = self.batch_size(framing, Workers()), framing.height, framing.width, 3
+        return CudaEncoder(network, shape)
+
+    def batch_size(self, framing: Framing, workers: Workers) -> int:
+        """Images enough to fill a GPU, and few enough for a small one's memory."""
+        return max(1, min(256, 2**22 // (framing.height * framing.width)))
+
+    def embed(
+        self, network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str
+    ) -> Iterator[Array]:
+        from lookalike.features.cuda import embed
+
+        return embed(load_encoder(network, framing, self), framing, batches, workers, step)
 
 
-def load_encoder(network: Network, runtime: str) -> Encoder:
-    """A single-threaded encoder that all of a process's threads share."""
+class X86(Runtime):
+    def can_run(self, network: Network, device: str) -> bool:
+        if (spec := network.int8_spec) is None:
+            return False
+        from lookalike.features.vit.runtimes import x86
+
+        with _loading:
+            return x86.can_run(spec)
+
+    def load(self, network: Network, framing: Framing) -> Encoder:
+        from lookalike.features.vit.runtimes import x86
+
+        if not self.can_run(network, "cpu"):  # a cluster's worker may have another CPU
+            return OnnxRuntime().load(network, framing)
+        packed = built_once(
+            (network, source_key(x86.__name__)),
+            ".x86",
+            lambda: safetensors.numpy.save(x86.pack(network.weights())),
+        )
+        return x86.Int8Transformer(safetensors.numpy.load(packed))
+
+
+class OnnxRuntime(Runtime):
+    def can_run(self, network: Network, device: str) -> bool:
+        return True
+
+    def load(self, network: Network, framing: Framing) -> Encoder:
+        session = open_session(network.serialised())
+        return lambda images: np.vstack([session.run(None, {"image": x[None]})[0] for x in images])
+
+
+RUNTIMES = (Cuda(), X86(), OnnxRuntime())  # fastest first
+
+
+def best_runtime(network: Network, device: str) -> Runtime:
+    return next(runtime for runtime in RUNTIMES if runtime.can_run(network, device))
+
+
+def load_encoder(network: Network, framing: Framing, runtime: Runtime) -> Encoder:
     with _loading:
-        return _load(network, runtime)
-
-
-def open_session(graph: bytes) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # images run side by side, so sums keep one order
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return _load(network, framing, runtime)
 
 
 @lru_cache(maxsize=2)
-def _load(network: Network, runtime: str) -> Encoder:
-    if runtime == "cuda":
-        from lookalike.features.cuda import CudaEncoder
-
-        return CudaEncoder(network)
-    if runtime == "avx2" and _suits_avx2(network):  # a cluster's worker may have another CPU
-        assert isinstance(network, Dinov2)
-        from lookalike.features.dinov2.avx2 import Transformer, pack
-
-        packed = built_once(
-            network, ".avx2", lambda: safetensors.numpy.save(pack(network.weights()))
-        )
-        return Transformer(safetensors.numpy.load(packed))
-    session = open_session(network.serialised())
-    return lambda images: np.vstack([session.run(None, {"image": one[None]})[0] for one in images])
+def _load(network: Network, framing: Framing, runtime: Runtime) -> Encoder:
+    return runtime.load(network, framing)
 
 
-def _suits_avx2(network: Network) -> bool:
-    if not isinstance(network, Dinov2) or network.float32:
-        return False
-    if network.variant == "dinov2-large":  # one of its layers needs float32: see `build_graph`
-        return False
-    from lookalike.features.dinov2.native import machine_code
-
-    with _compiling:
-        return bool(machine_code())
+def _embed_batch(recipe: tuple[Network, Framing], runtime: Runtime, images: Images) -> Array:
+    return load_encoder(*recipe, runtime)(recipe[1].stack(images))

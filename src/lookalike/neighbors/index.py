@@ -8,16 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from lookalike.arrays import Array, check_layout
+from lookalike.compute.workers import Workers, check_gpu, single_threaded_blas
 from lookalike.errors import LookalikeError, check_choice
-from lookalike.neighbors import small
-from lookalike.neighbors.request import METRICS, NOBODY, Request
-from lookalike.neighbors.rows import as_array, as_groups, as_rows, check_values, kernel_dtype
-from lookalike.workers import Workers, check_gpu, single_threaded_blas
+from lookalike.neighbors import scan
+from lookalike.neighbors.distances import METRICS
+from lookalike.neighbors.request import (
+    NOBODY,
+    Request,
+    as_array,
+    as_groups,
+    as_rows,
+    check_values,
+    kernel_dtype,
+)
 
 if TYPE_CHECKING:  # these load Numba, so they are imported when they are first needed
-    from lookalike.neighbors.cluster import ClusterSearcher
     from lookalike.neighbors.gpu.searcher import GpuSearcher
-    from lookalike.neighbors.searcher import Searcher
+    from lookalike.neighbors.searcher import ClusterSearcher, Searcher
 
 _LONG_SERVICE = 10_000  # the queries that `build` prepares for
 
@@ -63,8 +70,7 @@ class NeighborIndex:
             from lookalike.neighbors.gpu.searcher import GpuSearcher
 
             return GpuSearcher(self.rows)
-        from lookalike.neighbors.cluster import ClusterSearcher
-        from lookalike.neighbors.searcher import Searcher
+        from lookalike.neighbors.searcher import ClusterSearcher, Searcher
 
         if self.workers.client is None:
             return Searcher(self.rows)
@@ -99,8 +105,8 @@ class NeighborIndex:
             request = self._request(Q, k, groups, query_groups, max_distance)
             if not len(request.queries):
                 return np.empty((0, k)), np.empty((0, k), np.intp)
-            if self.workers.device == "cpu" and small.spares_loading(self.rows, request):
-                distances, indices = small.search(self.rows, request)
+            if self.workers.device == "cpu" and scan.spares_loading(self.rows, request):
+                distances, indices = scan.search(self.rows, request)
             else:
                 distances, indices = self._searcher.search(request, self.workers)
         if (indices[:, -1] == NOBODY).any():

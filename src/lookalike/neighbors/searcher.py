@@ -1,18 +1,20 @@
-"""Searching one machine's rows: planning when it pays, and cutting the work into tasks."""
+"""Planning a search when that pays, and cutting it into tasks for threads or for Dask."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lookalike.arrays import Array, spans
-from lookalike.neighbors.plan import Plan
-from lookalike.neighbors.planner import Costs, choose_plan
+from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.neighbors.request import Neighbors, Request
-from lookalike.neighbors.shard import Shard, candidate_capacity, scan
-from lookalike.neighbors.tree import arrange
-from lookalike.workers import Workers, single_threaded_blas
+from lookalike.neighbors.screen.plan import Plan
+from lookalike.neighbors.screen.planner import Costs, choose_plan
+from lookalike.neighbors.screen.shard import Shard, candidate_capacity, scan
+from lookalike.neighbors.screen.tree import arrange
 
 SEARCHING = "Finding neighbours"
 INDEXING = "Indexing"
@@ -23,6 +25,11 @@ BATCH_BYTES = 32 * 2**20  # of queries' codes
 _TASK_BYTES = 8 * 2**20
 _SHORTEST_TASK, _LONGEST_TASK = 1e6, 6e8  # cycles
 _GROUP = 512  # queries that share one pass over the codes
+_SENT_BYTES = 128 * 2**20
+_MESSAGE_BYTES = 4 * 2**20
+_MOST_QUERIES = 2048
+
+_preparing: WeakKeyDictionary["Searcher", threading.Lock] = WeakKeyDictionary()
 
 
 class Prepared(NamedTuple):
@@ -152,3 +159,30 @@ def _as_part(workers: Workers, part: int, parts: int) -> Workers:
             step, 100 * part + 100 * done // total, 100 * parts
         ),
     )
+
+
+class ClusterSearcher:
+    """The rows are sent once, in shards, and each shard's best k are merged."""
+
+    def __init__(self, rows: Array, workers: Workers) -> None:
+        machines = max(1, len(workers.client.nthreads()))
+        self.parts = even_spans(len(rows), machines * -(-rows.nbytes // (machines * _SENT_BYTES)))
+        self.shards = [workers.share(Searcher, rows[part]) for part in self.parts]
+
+    def search(self, request: Request, workers: Workers) -> Neighbors:
+        count = len(request.queries)
+        query_bytes = request.queries[0].nbytes + 16 * request.k
+        batches = spans(count, min(_MOST_QUERIES, max(16, _MESSAGE_BYTES // query_bytes)))
+        pieces = [(batch, i) for batch in batches for i in range(len(self.parts))]
+        tasks = [(self.shards[i], request.among(self.parts[i]).part(b), count) for b, i in pieces]
+        best = Neighbors.vacant(request.ceilings, request.k)
+        answers = workers.spread(_search_shard, tasks, SEARCHING)
+        for (batch, i), found in zip(pieces, answers, strict=True):
+            best.absorb(batch, found, self.parts[i].start)
+        return best
+
+
+def _search_shard(searcher: Searcher, request: Request, expected: int) -> Neighbors:
+    with _preparing.setdefault(searcher, threading.Lock()):  # a worker's threads build codes once
+        searcher.prepare(request, expected, len(request.queries), Workers())
+    return searcher.search(request, Workers())

@@ -5,7 +5,4 @@ browser draws every name as text and has nothing to fetch.
 """
 
 from lookalike.report.neighbors_picture import save_neighbors_picture
-from lookalike.report.run_page import render_report
-from lookalike.report.stress_page import render_stress
-
-__all__ = ["render_report", "render_stress", "save_neighbors_picture"]
+from lookalike.report.pages import render_report, render_stress

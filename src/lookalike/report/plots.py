@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from lookalike.classifiers import CLASSIFIERS
 from lookalike.diagnostics.notes import counted
 from lookalike.metrics import Score, wilson_interval
-from lookalike.report.page import CLASSIFIER_NAMES, percent
+from lookalike.report.rendering import percent
 from lookalike.result import Result
 from lookalike.selection.candidates import Candidate
 
@@ -50,29 +51,19 @@ class Plot:
 
 
 def tuning_plots(result: Result) -> dict[str, list[Plot]]:
-    """For each kind of features, the chosen one first: accuracy against k, and against C."""
+    """For each kind of features, the chosen one first: accuracy against k, against C and so on."""
     validated = [each for each in result.candidates if each.validation_accuracy is not None]
     plots = {}
     for features in dict.fromkeys(each.features for each in (result.chosen, *validated[::-1])):
         tried = [each for each in validated if each.features == features]
-        votes = _vote_curves([each for each in tried if each.classifier == "knn"], result)
-        linear = {
-            name: curve
-            for classifier, name in CLASSIFIER_NAMES.items()
-            if classifier != "knn"
-            if (curve := [each for each in tried if each.classifier == classifier])
-        }
         panels = [
-            (title, label, parameter, curves)
-            for title, label, parameter, curves in (
-                ("Nearest neighbours", "k, the neighbours that vote", "k", votes),
-                ("Linear classifiers", "C: a larger one fits more closely", "C", linear),
-            )
+            (plot, curves)
+            for plot, curves in _curves(tried, result).items()
             if any(len(curve) > 1 for curve in curves.values())
         ]
         if panels:
-            # One scale for both panels, so that they can be compared by eye.
-            drawn = [each for *_, curves in panels for curve in curves.values() for each in curve]
+            # One scale for all panels, so that they can be compared by eye.
+            drawn = [each for _, curves in panels for curve in curves.values() for each in curve]
             y = _percent_axis([accuracy for each in drawn for accuracy in each.fold_accuracies])
             plots[features] = [_tuning_plot(*panel, y, result.chosen) for panel in panels]
     return plots
@@ -95,29 +86,27 @@ def calibration_plot(score: Score) -> Plot:
     return Plot("How often it was right", "How sure it was", axis, axis, {"": points})
 
 
-def _vote_curves(candidates: list[Candidate], result: Result) -> dict[str, list[Candidate]]:
-    """A curve for each metric, under the weighting that served it best."""
-    curves = {}
-    for metric in sorted({each.params["metric"] for each in candidates}):
-        own = [each for each in candidates if each.params["metric"] == metric]
-        # One neighbour is tried under one weighting only, and belongs to every curve.
-        weighted = [each for each in own if each.params["k"] > 1] or own
-        best = max(weighted, key=lambda c: (c.measured(result.measure) or 0, c == result.chosen))
-        weights = best.params["weights"]
-        curves[f"{metric}, {weights}"] = [
-            each for each in own if each.params["weights"] == weights or each.params["k"] == 1
-        ]
-    return curves
+def _curves(
+    tried: list[Candidate], result: Result
+) -> dict[tuple[str, str, str], dict[str, list[Candidate]]]:
+    """The curves of each `Classifier.plot`, which several classifiers may share."""
+    ranked = sorted(tried, key=result.standing, reverse=True)
+    plots: dict[tuple[str, str, str], dict[str, list[Candidate]]] = {}
+    for kind in CLASSIFIERS.values():
+        if own := {kind(**each.params): each for each in ranked if each.kind is kind}:
+            for name, settings in kind.curves(list(own)).items():
+                plots.setdefault(kind.plot, {})[name] = [own[setting] for setting in settings]
+    return plots
 
 
 def _tuning_plot(
-    title: str,
-    label: str,
-    parameter: str,
+    plot: tuple[str, str, str],
     curves: dict[str, list[Candidate]],
     y: Axis,
     chosen: Candidate,
 ) -> Plot:
+    title, parameter, label = plot
+
     def point(candidate: Candidate) -> Point:
         accuracy, folds = candidate.validation_accuracy or 0, candidate.fold_accuracies
         tooltip = f"{candidate.describe()}: {percent(accuracy)}"

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import spans
+from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples
 from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 
 SMALL_SIDE = PREVIEW_SIDE  # `Images.resized` goes this far without decoding a file again
 MEDIUM_SIDE = 112

@@ -11,12 +11,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from lookalike.arrays import LARGEST_IN_MEMORY, Array, contiguous
+from lookalike.classifiers import CLASSIFIERS
 from lookalike.classifiers.calibration import Calibration
+from lookalike.compute.workers import Workers
 from lookalike.disk import replacing
 from lookalike.errors import LookalikeError
 from lookalike.features import restore_features
 from lookalike.model import Model, TrainingRows
-from lookalike.workers import Workers
 
 FORMAT_VERSION = 1
 FEATURES = "features."
@@ -24,15 +25,15 @@ FEATURES = "features."
 
 def write_model(model: Model, path: Path) -> None:
     feature_settings, feature_arrays = model.features.state()
-    rows = model.rows
+    rows, classifier = model.rows, model.classifier
     settings = json.dumps(
         {
             "features": feature_settings,
-            "classifier": model.classifier,
-            "params": model.params,
+            "classifier": classifier.name,
+            "params": classifier.params,
             "classes": model.classes,
             "balanced": model.balanced,
-            "calibration": asdict(model.calibration),
+            "calibration": asdict(classifier.calibration),
             "unknown_distance": model.unknown_distance,
             "white": model.white,
             "vector_type": rows.vectors.dtype.name,
@@ -44,11 +45,10 @@ def write_model(model: Model, path: Path) -> None:
         "hashes": rows.hashes,
         "signatures": rows.signatures,
         "names": np.frombuffer(json.dumps(list(rows.names)).encode(), np.uint8),
-        "weights": model.weights,
-        "bias": model.bias,
+        **{name: getattr(classifier, name) for name in classifier.tensors},
         **{FEATURES + name: array for name, array in feature_arrays.items()},
     }
-    tensors = {name: contiguous(array) for name, array in arrays.items() if array is not None}
+    tensors = {name: contiguous(array) for name, array in arrays.items()}
     metadata = {
         "format": "lookalike",
         "version": str(FORMAT_VERSION),
@@ -91,7 +91,10 @@ def read_model(path: Path, workers: Workers) -> Model:
         for name, array in tensors.items()
         if name.startswith(FEATURES)
     }
+    kind = CLASSIFIERS[settings.pop("classifier")]
+    state = settings.pop("params") | {name: tensors[name] for name in kind.tensors}
     return Model(
+        classifier=kind(**state, calibration=Calibration(**settings.pop("calibration"))),
         features=restore_features(settings.pop("features"), feature_arrays),
         rows=TrainingRows(
             tensors["vectors"],
@@ -100,9 +103,6 @@ def read_model(path: Path, workers: Workers) -> Model:
             tensors["signatures"],
             json.loads(tensors["names"].tobytes()),
         ),
-        weights=tensors.get("weights"),
-        bias=tensors.get("bias"),
-        calibration=Calibration(**settings.pop("calibration")),
         workers=workers,
         **settings,
     )

@@ -10,6 +10,7 @@ from PIL import Image
 
 from lookalike import arrays
 from lookalike.arrays import Array
+from lookalike.compute.workers import Workers
 from lookalike.data.images.decode import Source, decode
 from lookalike.data.images.resize import resample
 from lookalike.data.images.scale import (
@@ -28,7 +29,6 @@ from lookalike.data.images.survey import (
     survey_stack,
 )
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 
 
 @dataclass(frozen=True, eq=False, repr=False)

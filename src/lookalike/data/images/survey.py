@@ -10,6 +10,7 @@ from PIL import Image
 from xxhash import xxh3_64_intdigest
 
 from lookalike.arrays import Array, allocate, blocks, spans
+from lookalike.compute.workers import Workers
 from lookalike.data.files import Packed, content, size_of
 from lookalike.data.images.decode import Source, decode
 from lookalike.data.images.scale import (
@@ -22,7 +23,6 @@ from lookalike.data.images.scale import (
 )
 from lookalike.data.images.small_files import LARGEST_FILE, decode_small_jpeg, decode_small_pngs
 from lookalike.errors import LookalikeError
-from lookalike.workers import Workers
 
 PREVIEW_SIDE = 64
 STEP = "Reading images"

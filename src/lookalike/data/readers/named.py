@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lookalike.compute.workers import Progress
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.readers.assemble import Part, from_parts
 from lookalike.disk import cache_folder, replacing
 from lookalike.errors import LookalikeError
-from lookalike.workers import Progress
 
 TIMEOUT_SECONDS = 15
 

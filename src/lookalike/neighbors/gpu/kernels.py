@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from lookalike.neighbors import request
+from lookalike.neighbors import distances as metrics
 
-L1, L2, COSINE = (tl.constexpr(metric) for metric in (request.L1, request.L2, request.COSINE))
-PARTIAL_SUMS = tl.constexpr(request.PARTIAL_SUMS)
+L1, L2, COSINE = (tl.constexpr(metric) for metric in (metrics.L1, metrics.L2, metrics.COSINE))
+PARTIAL_SUMS = tl.constexpr(metrics.PARTIAL_SUMS)
 WORD = tl.constexpr(32)  # queries whose bits share a word
 _BAND = tl.constexpr(16)  # row tiles that run side by side, so that their codes stay in the cache
 
@@ -112,7 +112,7 @@ def screen_differences(
 
 @triton.jit
 def _total(sums: tl.tensor) -> tl.tensor:
-    """(pairs, lanes) partial sums to float64 totals, in the order that `exact` lays down."""
+    """(pairs, lanes) partial sums to float64 totals, in the order that `distances` lays down."""
     if sums.dtype == tl.float64:
         for fold in tl.static_range(1, 4):
             sums = tl.sum(tl.reshape(sums, (sums.shape[0], 2, PARTIAL_SUMS >> fold)), 1)

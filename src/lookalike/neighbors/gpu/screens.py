@@ -1,4 +1,4 @@
-"""Codes from which a kernel bounds distances from below. Without a frame, codes are the bytes.
+"""GpuCodes from which a kernel bounds distances from below. Without a frame, codes are the bytes.
 
 Products, for L2 and cosine. A framed point's code is its direction in float16, so a dot product
 errs by at most e |q| |r|, where e = 2^-10 + (d + 32) 2^-22 also covers float32 sums of d terms
@@ -23,10 +23,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from lookalike.arrays import Array, spans
-from lookalike.neighbors.frame import CLIP, Frame, padded
+from lookalike.arrays import Array, padded, spans
+from lookalike.neighbors.distances import COSINE, L1, L2
 from lookalike.neighbors.gpu import kernels
-from lookalike.neighbors.request import COSINE, L1, L2
+from lookalike.neighbors.screen.frame import CLIP, Frame
 
 WORD = kernels.WORD.value
 
@@ -39,7 +39,7 @@ _SAMPLE_VALUES = 2**17
 _BLOCK_VALUES = 2**25
 
 
-class Codes(NamedTuple):
+class GpuCodes(NamedTuple):
     """Each part has a row for each vector, and then rows of zeros that fill the last tile."""
 
     values: torch.Tensor
@@ -60,7 +60,7 @@ class Screen(ABC):
 
     @abstractmethod
     def _code(self, vectors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The parts of `Codes` for a block of vectors."""
+        """The parts of `GpuCodes` for a block of vectors."""
 
     @abstractmethod
     def _reach(self, limits: torch.Tensor) -> torch.Tensor:
@@ -68,10 +68,10 @@ class Screen(ABC):
 
     @abstractmethod
     def _launch(
-        self, tiles: int, rows: Codes, queries: Codes, *verdicts: torch.Tensor | int
+        self, tiles: int, rows: GpuCodes, queries: GpuCodes, *verdicts: torch.Tensor | int
     ) -> None: ...
 
-    def encode(self, vectors: torch.Tensor, order: torch.Tensor) -> Codes:
+    def encode(self, vectors: torch.Tensor, order: torch.Tensor) -> GpuCodes:
         """The codes of `vectors[order]`."""
         count, codes = padded(len(order), max(self.tile)), None
         for span in spans(len(order), max(1, _BLOCK_VALUES // self.dims)):
@@ -79,13 +79,15 @@ class Screen(ABC):
             if codes is None:
                 width = padded(self.dims, _STEP_BYTES // values.element_size())
                 terms = offsets.new_zeros((2, count), dtype=torch.float32)
-                codes = Codes(values.new_zeros((count, width)), *terms)
+                codes = GpuCodes(values.new_zeros((count, width)), *terms)
             codes.values[span, : self.dims] = values
             codes.offsets[span], codes.scales[span] = offsets, scales
         assert codes
         return codes
 
-    def sift(self, rows: Codes, span: slice, queries: Codes, limits: torch.Tensor) -> torch.Tensor:
+    def sift(
+        self, rows: GpuCodes, span: slice, queries: GpuCodes, limits: torch.Tensor
+    ) -> torch.Tensor:
         """(rows in the span, words): a bit for each query, set unless the row is past its limit."""
         count, (down, across) = len(limits), self.tile
         bars = limits.new_full((padded(count, across),), -torch.inf, dtype=torch.float32)
@@ -130,7 +132,7 @@ class Products(Screen):
         return (limits * self._unit).square()
 
     def _launch(
-        self, tiles: int, rows: Codes, queries: Codes, *verdicts: torch.Tensor | int
+        self, tiles: int, rows: GpuCodes, queries: GpuCodes, *verdicts: torch.Tensor | int
     ) -> None:
         width, step = rows.values.shape[1], _STEP_BYTES // rows.values.element_size()
         kernels.screen_products[(tiles,)](
@@ -143,7 +145,7 @@ class Differences(Screen):
     step: float = 1.0
     tile = (512, 32)
 
-    def encode(self, vectors: torch.Tensor, order: torch.Tensor) -> Codes:
+    def encode(self, vectors: torch.Tensor, order: torch.Tensor) -> GpuCodes:
         """Four bytes to a word, and word by word, so that a warp reads its rows in one load."""
         codes = super().encode(vectors, order)
         words = codes.values.view(torch.int32)[:, : padded(self.dims, 4) // 4]
@@ -162,7 +164,7 @@ class Differences(Screen):
         return limits * (self._unit / self.step)
 
     def _launch(
-        self, tiles: int, rows: Codes, queries: Codes, *verdicts: torch.Tensor | int
+        self, tiles: int, rows: GpuCodes, queries: GpuCodes, *verdicts: torch.Tensor | int
     ) -> None:
         sizes = *rows.values.shape, queries.values.shape[1]
         kernels.screen_differences[(tiles,)](

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from lookalike.arrays import Array
-from lookalike.cuda import explaining_full_memory, free_bytes, upload
+from lookalike.compute.cuda import explaining_full_memory, free_bytes, upload
+from lookalike.compute.workers import Workers
+from lookalike.neighbors.distances import PARTIAL_SUMS
 from lookalike.neighbors.gpu import kernels
-from lookalike.neighbors.gpu.screens import WORD, Codes, Screen, choose_screen
-from lookalike.neighbors.request import NOBODY, PARTIAL_SUMS, Neighbors, Request
+from lookalike.neighbors.gpu.screens import WORD, GpuCodes, Screen, choose_screen
+from lookalike.neighbors.request import NOBODY, Neighbors, Request
 from lookalike.neighbors.searcher import SEARCHING, even_spans
-from lookalike.workers import Workers
 
 GROWTH = 6
 FEW_PAIRS = 2**18  # measuring these takes about as long as starting a round
@@ -37,7 +38,7 @@ class GpuSearcher:
         row_bytes = (rows.itemsize + 2) * rows.shape[1] + 320
         most = max(1, min(_MOST_ROWS, free_bytes() // 2 // row_bytes))
         self.parts = even_spans(len(rows), -(-len(rows) // most))
-        self.resident: dict[tuple[int, bool], Shard] = {}  # one at most
+        self.resident: dict[tuple[int, bool], GpuShard] = {}  # one at most
 
     def search(self, request: Request, workers: Workers) -> Neighbors:
         best = Neighbors.vacant(request.ceilings, request.k)
@@ -56,21 +57,21 @@ class GpuSearcher:
             replace(workers, threads=1).run(task, pieces, SEARCHING)
         return best
 
-    def _shard(self, part: slice, request: Request, workers: Workers) -> "Shard":
+    def _shard(self, part: slice, request: Request, workers: Workers) -> "GpuShard":
         all_bytes = request.dtype == np.uint8
         if (key := (part.start, all_bytes)) not in self.resident:
             self.resident.clear()
             screen = choose_screen(self.rows[part], request.metric, all_bytes)
-            self.resident[key] = Shard.build(screen, self.rows[part], workers)
+            self.resident[key] = GpuShard.build(screen, self.rows[part], workers)
         return self.resident[key]
 
 
 @dataclass(frozen=True)
-class Shard:
+class GpuShard:
     screen: Screen
     rows: torch.Tensor
     order: torch.Tensor  # the row that each code stands for
-    codes: Codes
+    codes: GpuCodes
 
     @classmethod
     def build(cls, screen: Screen, rows: Array, workers: Workers) -> Self:

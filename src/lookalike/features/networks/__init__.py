@@ -1,0 +1,1 @@
+"""The kinds of pretrained network: our own transformers, transformers' models, and ONNX files."""

@@ -1,0 +1,1 @@
+"""Vision transformers, built from their official weights without PyTorch."""
