@@ -1,7 +1,7 @@
 """The linear classifiers against scikit-learn: python -m benchmarks.linear [PART...]
 
-The parts are single, svm, shapes, tuning, accuracy, memory and growth. Peers keep their default
-tolerance, and run on whichever number of threads suits them.
+The parts are single, svm, shapes, tuning, ridge, accuracy, memory and growth. Peers keep their
+default tolerance, and run on whichever number of threads suits them.
 """
 
 import sys
@@ -169,6 +169,38 @@ def accuracy():
             row(name, loss, f"{seconds:.2g}", C, f"{accuracy_of(solution, *test):.2%}")
 
 
+def ridge():
+    """Tuning over 12 strengths, and the fit at the best."""
+    from sklearn.linear_model import RidgeClassifierCV
+
+    from lookalike.classifiers.least_squares import Regression, fit_ridge, ridge_path
+
+    row = table("ridge", "lookalike, s", "RidgeClassifierCV", "its s", "ratio")
+    rng = np.random.default_rng(0)
+    for n, d in ((700, 4608), (50_000, 384)):
+        y = np.arange(n) % 10
+        X = (rng.normal(size=(10, d))[y] / d**0.4 + rng.normal(size=(n, d))).astype(np.float32)
+        values = np.logspace(-2.5, 3, 12) / d
+
+        def ours(X=X, y=y, values=values):
+            problem = Regression(X, y, 10, None, WORKERS)
+            path = ridge_path(problem, np.arange(len(y)) // 10 % 5, values)
+            best = np.argmax([np.mean(scores.argmax(axis=1) == y) for scores in path])
+            return fit_ridge(problem, values[best], y[:0])
+
+        seconds, _ = timed(ours, 5)
+        for name, cv in (("5 folds", 5), ("leave-one-out", None)):
+            peer = RidgeClassifierCV(0.5 / values, cv=cv)
+            theirs, _ = timed(lambda peer=peer, X=X, y=y: peer.fit(X, y), 1 if cv else 5)
+            row(
+                f"{n:,} x {d:,}",
+                f"{seconds:.2f}",
+                name,
+                f"{theirs:.2f}",
+                f"{theirs / seconds:.1f}x",
+            )
+
+
 def memory():
     X, y, *_ = features("cifar-10-batches-py", "pixels")
     row = table("fit to CIFAR-10's bytes", "peak resident MB")
@@ -204,7 +236,7 @@ def growth():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (memory, single, svm, shapes, tuning, accuracy, growth)}
+    parts = {f.__name__: f for f in (memory, single, svm, shapes, tuning, ridge, accuracy, growth)}
     rows = np.random.default_rng(0).integers(0, 255, (600, 128))
     for loss in LOSSES:  # compile outside the clock
         for dtype in (np.uint8, np.float32):

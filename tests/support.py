@@ -45,3 +45,25 @@ def cli(*arguments, status=0, **options):
 
 def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def assembly(generate, arguments, isa, triple, cpu):
+    """Compile generated code for another CPU, without running it."""
+    from llvmlite import binding, ir
+
+    from lookalike.compute import simd
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    kinds = [simd.I8.as_pointer() if kind == "p" else simd.I64 for kind in arguments]
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "generated")
+    emit = simd.Emitter(ir.IRBuilder(function.append_basic_block()), isa)
+    if (value := generate(emit, *function.args)) is not None:
+        emit.store(value, function.args[arguments.index("p")])
+    emit.builder.ret_void()
+    machine = binding.Target.from_triple(f"{triple}-linux-gnu").create_target_machine(cpu, opt=3)
+    parsed = binding.parse_assembly(str(module))
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(parsed, passes)
+    return machine.emit_assembly(parsed)

@@ -46,7 +46,7 @@ def test_digits_with_no_flags(tmp_path):
     assert result["test"]["accuracy"] > 0.97
     assert f"{result['test']['accuracy']:.2%}" in done.stdout
     tried = {(each["features"], each["classifier"]) for each in result["candidates"]}
-    assert tried == {(f, c) for f in ("pixels", "hog") for c in ("knn", "svm", "softmax")}
+    assert tried == {(f, c) for f in ("pixels", "hog") for c in ("knn", "svm", "softmax", "ridge")}
 
 
 def test_a_second_run_goes_beside_the_first_and_counts_its_test(home):

@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from lookalike.compute.workers import Workers
 from lookalike.data import TEST, TRAIN, Images, Vectors, concatenate_samples, load_dataset
 from lookalike.selection import copies as duplicates
-from lookalike.selection.copies import connect, find_copies, find_duplicates, signatures
+from lookalike.selection.copies import find_copies, find_duplicates, signatures
+from lookalike.selection.linkage import connect
 from tests.data.files import encoded, noise, smooth
 
 WORKERS = Workers(2)
@@ -121,20 +122,20 @@ def test_copies_of_known_images_are_found_from_signatures_alone():
     new = [originals[1], copy_of(originals[0], rng), copy_of(originals[45], rng), originals[46]]
     asked = signatures(Images.from_pictures(new), WORKERS)
     assert (known.dtype, known.shape) == (np.uint8, (60, 304))
-    assert find_copies(asked, known, WORKERS).tolist() == [True, True, False, False]
-    assert not find_copies(asked[2:], known, WORKERS).any()
+    assert find_copies(asked, known, WORKERS).tolist() == [[0, 1], [1, 0]]
+    assert not len(find_copies(asked[2:], known, WORKERS))
     assert not len(find_copies(asked[:0], known, WORKERS))
 
 
 def test_new_parts_are_no_copies_of_known_ones():
     signed = signatures(parts(200, 64, 0, 3), WORKERS)
-    assert not find_copies(signed[100:], signed[:100], WORKERS).any()
+    assert not len(find_copies(signed[100:], signed[:100], WORKERS))
 
 
 def test_known_vectors_are_found_by_value_whatever_their_hashes():
     known = signatures(Vectors(np.eye(3, dtype=np.float32), np.uint64([1, 2, 3])), WORKERS)
     asked = signatures(Vectors(np.array([[0, 1, 0], [0, 1.001, 0]])), WORKERS)
-    assert find_copies(asked, known, WORKERS).tolist() == [True, False]
+    assert find_copies(asked, known, WORKERS).tolist() == [[0, 1]]
 
 
 @given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=25), st.integers(1, 20))

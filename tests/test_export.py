@@ -19,6 +19,7 @@ from lookalike.features.framing import Framing
 from lookalike.features.graph import FLOAT, Graph
 from lookalike.model import Model, TrainingRows
 from lookalike.selection.candidates import Candidate
+from lookalike.selection.likeness import Looks
 from tests.features.support import photo, write_encoder
 from tests.support import blobs
 
@@ -39,7 +40,9 @@ for path in sys.argv[2:]:
 def fitted(dataset, features, classifier, params, size=None, **fields):
     workers = Workers.create()
     recipe = choose_features(str(features), dataset.samples, size=size)
-    rows = TrainingRows.of(dataset, recipe.extract(dataset.samples, workers), workers)
+    rows = TrainingRows.of(
+        dataset, recipe.extract(dataset.samples, workers), Looks.of(dataset.samples, workers)
+    )
     calibration = Calibration(0.7, 0.01 if classifier == "knn" else None)
     setting = CLASSIFIERS[classifier](**params, calibration=calibration)
     return Model(recipe, setting, dataset.classes, rows, **fields).fit()

@@ -5,12 +5,14 @@ from hypothesis import strategies as st
 
 import lookalike as lk
 from lookalike.compute.workers import Workers
-from lookalike.selection.splits import Splitter, make_plan
+from lookalike.selection.plan import Kinship, make_plan
+from lookalike.selection.splits import Splitter
 from tests.support import blobs
 
 
 def plan_for(X, y, seed=0, folds=None, validation=None):
-    return make_plan(lk.load_dataset(X, y), seed, folds, validation, Workers())
+    dataset = lk.load_dataset(X, y)
+    return make_plan(dataset, Kinship.of(dataset, None, True, Workers()), seed, folds, validation)
 
 
 def splitter_for(labels, groups):

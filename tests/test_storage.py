@@ -63,7 +63,7 @@ def test_a_newer_model_asks_for_an_upgrade(run):
     path = run / "model.safetensors"
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    save_file(load_file(path), run / "next.safetensors", {**metadata, "version": "2"})
+    save_file(load_file(path), run / "next.safetensors", {**metadata, "version": "99"})
     with pytest.raises(lk.LookalikeError, match="upgrade lookalike"):
         lk.load(run / "next.safetensors")
 

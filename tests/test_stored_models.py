@@ -30,6 +30,7 @@ KINDS = {
         "float32": True,
         "classifier": "svm",
     },
+    "dinov2-layers-ridge": {"features": "dinov2-small+layers", "size": 56, "classifier": "ridge"},
 }
 # A quantised backbone's rounding differs from one CPU to another; the float32 one pins its recipe.
 TOLERANCES = {"dinov2-softmax": 0.1, "dinov2-float32-svm": 1e-3}

@@ -7,18 +7,19 @@ import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data import Dataset
-from lookalike.diagnostics.evaluation import pick_examples
+from lookalike.data import TEST, Dataset
+from lookalike.diagnostics.evaluation import pick_examples, relations, scored
 from lookalike.diagnostics.notes import evaluation_notes, plan_notes
 from lookalike.diagnostics.suspects import cover_every_row, rank_suspects
 from lookalike.diagnostics.unknown import unknown_distance
 from lookalike.errors import LookalikeError
 from lookalike.features import Features
 from lookalike.model import Model, TrainingRows, match_classes
-from lookalike.result import Evaluation, Result
+from lookalike.result import Result
 from lookalike.selection.candidates import Candidate, Grid
-from lookalike.selection.splits import ALWAYS_TRAINS, LARGEST_CROSS_VALIDATION, SplitPlan, make_plan
-from lookalike.selection.tuning import Validation, tune
+from lookalike.selection.plan import Kinship, SplitPlan, make_plan
+from lookalike.selection.splits import ALWAYS_TRAINS, LARGEST_CROSS_VALIDATION
+from lookalike.selection.tuning import Trial, Validation, tune
 
 CALIBRATION_ROWS = 1_000
 
@@ -31,6 +32,7 @@ class Protocol:
     seed: int = 0
     skip_test: bool = False
     final: bool = False
+    independent: bool = False
 
     def __post_init__(self) -> None:
         if self.folds is not None and self.validation is not None:
@@ -44,8 +46,11 @@ class Protocol:
 
 
 def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: Workers) -> Result:
-    # Split. From here to the test, only `training` is looked at.
-    plan = make_plan(dataset, protocol.seed, protocol.folds, protocol.validation, workers)
+    # Split, keeping families whole. From there to the test, only `training` is looked at.
+    strongest = max(recipes, key=lambda features: features.strength)
+    kinship = Kinship.of(dataset, strongest.for_likeness, protocol.independent, workers)
+    plan = make_plan(dataset, kinship, protocol.seed, protocol.folds, protocol.validation)
+    plan = plan.by_content()
     training = dataset.take(plan.training)
     labels, classes = match_classes(training, [])
     training = replace(training, labels=labels, classes=classes)
@@ -53,14 +58,17 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
     # Tune.
     tuned = len(recipes) > 1 or not protocol.grid.has_one_setting() or protocol.asks_for_validation
     folds = plan.folds if tuned else _calibration_folds(plan)
-    candidates, validation = tune(training.samples, labels, folds, recipes, protocol.grid, workers)
-    chosen = validation.winner.candidate
+    problem = training.samples, labels, folds, plan.splitter
+    candidates, validation, winner = tune(*problem, recipes, protocol.grid, workers)
+    chosen = winner.candidate
     if not tuned:
         candidates = [chosen := Candidate(chosen.features, chosen.classifier, chosen.params)]
 
     # Refit on the training and validation rows together.
-    model = _refit(validation, training, plan, workers)
-    checked = cover_every_row(validation, plan.splitter) if tuned else validation
+    model = _refit(validation, winner, training, plan, protocol)
+    checked = cover_every_row(validation, winner) if tuned else (validation, winner)
+    if tuned and kinship.families.evidence:
+        plan = _with_random_accuracy(plan, validation, chosen)
     result = Result(
         dataset=dataset,
         plan=plan,
@@ -69,8 +77,8 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
         seed=protocol.seed,
         candidates=candidates,
         chosen=chosen,
-        suspects=rank_suspects(checked, training, plan.training),
-        checked_labels=len(checked.scored),
+        suspects=rank_suspects(*checked, training, plan.training),
+        checked_labels=len(checked[0].scored),
         notes=plan_notes(dataset, plan),
     )
 
@@ -79,7 +87,7 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
         held_out = dataset.take(plan.test)
         vectors = model.features.extract(held_out.samples, workers)
         if not protocol.skip_test:
-            result = _tested(result, held_out, vectors)
+            result = _tested(result, training, held_out, vectors)
         if protocol.final:
             result = replace(result, model=model.extended(held_out, vectors), final=True)
     return result
@@ -92,27 +100,52 @@ def _calibration_folds(plan: SplitPlan) -> Array:
     return np.where(plan.splitter.hold_out(CALIBRATION_ROWS), 0, ALWAYS_TRAINS)
 
 
-def _refit(validation: Validation, training: Dataset, plan: SplitPlan, workers: Workers) -> Model:
-    winner = validation.winner
+def _refit(
+    validation: Validation, winner: Trial, training: Dataset, plan: SplitPlan, protocol: Protocol
+) -> Model:
+    features, rows = validation.settled()
     model = Model(
-        features=validation.features,
+        features=features,
         classifier=replace(winner.setting, calibration=winner.calibration),
         classes=training.classes,
-        rows=TrainingRows.of(training, validation.rows.vectors, workers),
-        balanced=validation.rows.balanced,
+        rows=TrainingRows.of(training, rows.vectors, plan.kinship.looks.take(plan.training)),
+        balanced=rows.balanced,
         white=getattr(training.samples, "white", None),
-        workers=workers,
+        independent=protocol.independent,
+        workers=rows.workers,
     ).fit()
     model.unknown_distance = unknown_distance(model, plan.splitter)
     return model
 
 
-def _tested(result: Result, held_out: Dataset, vectors: Array) -> Result:
+def _with_random_accuracy(plan: SplitPlan, validation: Validation, chosen: Candidate) -> SplitPlan:
+    """Validate the winner as if there were no families, to show what they are worth."""
+    kinship, folds = plan.kinship, validation.folds
+    splitter = replace(plan.splitter, groups=kinship.copies[plan.training])
+    if folds.max() > 0:
+        folds = splitter.folds(folds.max() + 1)
+    else:
+        folds = np.where(splitter.hold_out(len(validation.scored)), 0, ALWAYS_TRAINS)
+    if not (random := validation.again(chosen, folds)):
+        return plan
+    families = replace(kinship.families, random_accuracy=random[1].candidate.validation_accuracy)
+    return replace(plan, kinship=replace(kinship, families=families))
+
+
+def _tested(result: Result, training: Dataset, held_out: Dataset, vectors: Array) -> Result:
     model, plan = result.model, result.plan
-    labels, classes = match_classes(held_out, model.classes)
-    leaked = np.isin(plan.test, plan.leaks[:, 0]) | np.isin(plan.test, plan.shared_groups)
-    test = Evaluation(plan.test, labels, classes, model.probabilities(vectors), leaked)
-    examples = pick_examples(model, test, vectors, plan.training)
+    place = np.empty(len(result.dataset), np.intp)
+    place[plan.training], place[plan.test] = np.arange(len(training)), np.arange(len(held_out))
+    families, leaks = result.families.kept[plan.test], place[plan.leaks]
+    if (held_out.splits == TEST).all():  # the user's own, which may cut through families
+        looks = plan.kinship.looks.take(plan.test)
+        families, leaks = relations(model, held_out, looks, vectors, leaks, training)
+    test = scored(model, held_out, plan.test, vectors, families, leaks)
+    leaks = np.column_stack([plan.test[leaks[:, 0]], plan.training[leaks[:, 1]]])
     return replace(
-        result, test=test, examples=examples, notes=result.notes + evaluation_notes(test)
+        result,
+        plan=replace(plan, leaks=leaks),
+        test=test,
+        examples=pick_examples(model, test, vectors, plan.training),
+        notes=result.notes + evaluation_notes(test),
     )

@@ -10,6 +10,7 @@ from lookalike.arrays import Array
 
 Z_95 = 1.959964
 CALIBRATION_BINS = 15
+DOUBT = 1 / 8  # the prior: half a family whose answers all agree, and are right half the time
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class ClassScore:
     count: int
     recall: float | None  # None for a class with no image
     precision: float | None  # None for a class that was never predicted
+    interval: tuple[float, float] | None  # of the recall
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class CalibrationBin:
 @dataclass(frozen=True)
 class Score:
     accuracy: float
-    interval: tuple[float, float]  # Wilson, 95%
+    interval: tuple[float, float]  # 95%
     count: int
     balanced_accuracy: float
     majority_baseline: float  # the accuracy of always giving the commonest true label
@@ -48,7 +50,9 @@ class Score:
         return asdict(self)
 
 
-def score(probabilities: Array, labels: Array, classes: list[str]) -> Score:
+def score(
+    probabilities: Array, labels: Array, classes: list[str], families: Array | None = None
+) -> Score:
     """A label past the last column is a class that the model doesn't know, and counts as wrong."""
     predicted = probabilities.argmax(axis=1)
     correct = predicted == labels
@@ -63,9 +67,12 @@ def score(probabilities: Array, labels: Array, classes: list[str]) -> Score:
         true, given = divmod(cell, len(classes))
         confusion.setdefault(classes[true], {})[classes[given]] = int(size)
     bins = calibration_bins(probabilities.max(axis=1), correct)
+    families = np.arange(len(labels)) if families is None else families
+    by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+    intervals = [family_interval(correct[at], families[at]) if len(at) else None for at in by_class]
     return Score(
         accuracy=float(correct.mean()),
-        interval=wilson_interval(int(correct.sum()), len(labels)),
+        interval=family_interval(correct, families),
         count=len(labels),
         balanced_accuracy=balanced_accuracy(predicted, labels),
         majority_baseline=max(counts) / len(labels),
@@ -75,14 +82,37 @@ def score(probabilities: Array, labels: Array, classes: list[str]) -> Score:
         calibration_error=sum(b.count * abs(b.accuracy - b.confidence) for b in bins) / len(labels),
         calibration=bins,
         per_class={
-            name: ClassScore(count, hit / count if count else None, hit / claim if claim else None)
-            for name, count, hit, claim in zip(classes, counts, hits, claims, strict=True)
+            name: ClassScore(
+                count, hit / count if count else None, hit / claim if claim else None, interval
+            )
+            for name, count, hit, claim, interval in zip(
+                classes, counts, hits, claims, intervals, strict=True
+            )
         },
         confusion=confusion,
     )
 
 
-def wilson_interval(correct: int, count: int) -> tuple[float, float]:
+def family_interval(correct: Array, families: Array) -> tuple[float, float]:
+    """Wilson's interval, for as many independent answers as these are worth (Kish's design effect).
+
+    That turns on how alike a family's answers are. Each family estimates it from its own pairs, and
+    with little to go on they are taken to be all alike.
+    """
+    _, family, sizes = np.unique(families, return_inverse=True, return_counts=True)
+    count, p, shared = len(correct), correct.mean(), sizes > 1
+    hits, sizes = np.bincount(family, correct)[shared], sizes[shared]
+    pairs = sizes * (sizes - 1)
+    products = (hits - p * sizes) ** 2 - hits * (1 - p) ** 2 - (sizes - hits) * p**2
+    weights = np.sqrt(sizes - 1) / np.sqrt(sizes - 1).sum() * len(sizes)
+    weights /= np.maximum(1 - sizes / count, 1e-9)  # a large family draws the mean towards its own
+    covariance = weights @ (products / pairs) + DOUBT
+    correlation = np.clip(covariance / (len(sizes) * p * (1 - p) + DOUBT), 0, 1)
+    worth = 1 / (1 + pairs.sum() / count * (1 if len(sizes) and sizes[0] == count else correlation))
+    return wilson_interval(float(correct.sum() * worth), float(count * worth))
+
+
+def wilson_interval(correct: float, count: float) -> tuple[float, float]:
     centre = (correct + Z_95**2 / 2) / (count + Z_95**2)
     half = Z_95 * math.sqrt(correct * (count - correct) / count + Z_95**2 / 4) / (count + Z_95**2)
     # At 0% and 100% rounding could leave the accuracy a hair outside its own interval.

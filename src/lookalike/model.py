@@ -15,7 +15,7 @@ from lookalike.data import Dataset, Inputs, Label, load_inputs, natural_order
 from lookalike.errors import LookalikeError
 from lookalike.features import Features
 from lookalike.neighbors import NeighborIndex
-from lookalike.selection.copies import signatures
+from lookalike.selection.likeness import Looks
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class TrainingRows:
     hashes: Array
     signatures: Array  # to recognise near copies
     names: Sequence[str]
+    palettes: Array  # with the signatures, to recognise relatives; of no width in format 1
+    group_keys: Array | None
 
     @classmethod
-    def of(cls, dataset: Dataset, vectors: Array, workers: Workers) -> Self:
-        samples = dataset.samples
-        return cls(
-            vectors, dataset.labels, samples.hashes, signatures(samples, workers), dataset.names
-        )
+    def of(cls, dataset: Dataset, vectors: Array, looks: Looks) -> Self:
+        known = dataset.labels, dataset.samples.hashes, looks.signatures, dataset.names
+        return cls(vectors, *known, looks.palettes, dataset.group_keys)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,6 +67,7 @@ class Model:
     balanced: bool = False  # whether each class weighs the same, however rare
     unknown_distance: float | None = None
     white: float | None = None  # the value that stood for white in 12-bit or float images
+    independent: bool = False  # whether it will meet the objects that it was trained on
     workers: Workers = field(default_factory=Workers.create)
 
     def predict(self, images: Any) -> Array:
@@ -137,13 +138,22 @@ class Model:
         classes = natural_order(merged)
         position = {str(label): number for number, label in enumerate(classes)}
         moved = np.array([position[str(label)] for label in merged])
-        old, new = self.rows, TrainingRows.of(dataset, vectors, self.workers)
+        old, new = (
+            self.rows,
+            TrainingRows.of(dataset, vectors, Looks.of(dataset.samples, self.workers)),
+        )
+        keys = [
+            np.zeros(len(x), np.uint64) if x.group_keys is None else x.group_keys
+            for x in (old, new)
+        ]
         rows = TrainingRows(
             concatenate([old.vectors, new.vectors]),
             moved[np.concatenate([old.labels, labels])],
             np.concatenate([old.hashes, new.hashes]),
             concatenate([old.signatures, new.signatures]),
             [*old.names, *new.names],
+            concatenate([old.palettes, new.palettes[:, : old.palettes.shape[1]]]),
+            None if old.group_keys is None and new.group_keys is None else np.concatenate(keys),
         )
         return replace(self, classes=classes, rows=rows).fit()
 

@@ -14,7 +14,8 @@ from lookalike.data import Dataset, Label
 from lookalike.metrics import Score, score
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
-from lookalike.selection.splits import SplitPlan
+from lookalike.selection.families import Families
+from lookalike.selection.plan import SplitPlan
 
 FORMAT_VERSION = 1
 
@@ -27,12 +28,15 @@ class Evaluation:
     labels: Array  # positions in `classes`
     classes: list[Label]  # the model's, then those that it doesn't know
     probabilities: Array  # (rows, the model's classes)
-    leaked: Array  # which rows are copies of training images
+    leaked: Array  # which rows have a copy or a relative among the training images
     left_out: int = 0  # images not scored, because the model was fitted on them
+    families: Array | None = None  # of each row
+    leaks: list[tuple[str, str]] = field(default_factory=list)  # by name: test, then training
 
     @cached_property
     def score(self) -> Score:
-        return score(self.probabilities, self.labels, [str(label) for label in self.classes])
+        names = [str(label) for label in self.classes]
+        return score(self.probabilities, self.labels, names, self.families)
 
     @cached_property
     def without_leaks(self) -> Score | None:
@@ -40,7 +44,11 @@ class Evaluation:
         if self.leaked.all() or not self.leaked.any():
             return None
         clean = ~self.leaked
-        return score(self.probabilities[clean], self.labels[clean], list(self.score.per_class))
+        names, families = (
+            list(self.score.per_class),
+            None if self.families is None else self.families[clean],
+        )
+        return score(self.probabilities[clean], self.labels[clean], names, families)
 
     @property
     def accuracy(self) -> float:
@@ -55,6 +63,10 @@ class Evaluation:
         return self.score.count
 
     @property
+    def family_count(self) -> int:
+        return self.count if self.families is None else len(np.unique(self.families))
+
+    @property
     def unseen_classes(self) -> list[Label]:
         """Classes that the model has no example of. Their images count as wrong."""
         return self.classes[self.probabilities.shape[1] :]
@@ -66,6 +78,8 @@ class Evaluation:
             "left_out": self.left_out,
             "unseen_classes": [str(label) for label in self.unseen_classes],
             "leaked": int(self.leaked.sum()),
+            "leaks": [{"test": test, "train": train} for test, train in self.leaks],
+            "families": self.family_count,
             "without_leaks": clean
             and {"accuracy": clean.accuracy, "interval": clean.interval, "count": clean.count},
         }
@@ -118,6 +132,21 @@ class Result:
         return self.model.classes
 
     @property
+    def families(self) -> Families:
+        return self.plan.kinship.families
+
+    def describe_families(self) -> str | None:
+        """What was found, where that matters."""
+        if not self.families.evidence:
+            return None
+        found = self.families.describe(self.dataset.noun)
+        sentences = [f"{found}. Each stays on one side of every split that lookalike makes."]
+        random, honest = self.families.random_accuracy, self.chosen.validation_accuracy
+        if random is not None and honest is not None:
+            sentences.append(f"A random split would have claimed {random:.1%}, not {honest:.1%}.")
+        return " ".join(sentences)
+
+    @property
     def ladder(self) -> list[Candidate]:
         """The best candidate of each classifier on each kind of features."""
         rungs: dict[str, dict[str, Candidate]] = {}
@@ -164,6 +193,7 @@ class Result:
             "final": self.final,
             "duplicates": [[names[row] for row in rows] for rows in self.plan.duplicates],
             "leaks": [{"test": names[a], "train": names[b]} for a, b in self.plan.leaks.tolist()],
+            "families": self.families.to_json(self.dataset),
             "checked_labels": self.checked_labels,
             "suspects": [
                 {key: value for key, value in asdict(suspect).items() if key != "row"}

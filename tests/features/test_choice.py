@@ -34,9 +34,11 @@ def test_large_pixels_come_from_the_original_not_the_preview():
 
 
 def test_the_defaults_follow_the_data():
+    backbones = ["dinov2-small", "dinov2-small+layers"]
     assert default_features(samples(np.ones((3, 5)))) == ["vectors"]
     assert default_features(samples([photo(28, 28)])) == ["pixels", "hog"]
-    assert default_features(samples([photo(32, 32)])) == ["pixels", "hog", "dinov2-small"]
+    assert default_features(samples([photo(32, 32)])) == ["pixels", "hog", *backbones]
+    assert default_features(samples([photo(32, 32)]), "quick") == backbones
 
 
 @pytest.mark.parametrize("name", ["pixels", "hog", "encoder.onnx"])

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.special import erf, softmax
 from sklearn.datasets import load_sample_images
 
@@ -15,13 +15,12 @@ from lookalike.features import runtime
 from lookalike.features.networks.base import open_session
 from lookalike.features.vit.checkpoints import CHECKPOINTS, read_weights
 from lookalike.features.vit.quantise import quantise
-from lookalike.features.vit.runtimes import x86
+from lookalike.features.vit.runtimes import geometry, x86
 from lookalike.features.vit.runtimes.onnx_graph import build_graph
-from lookalike.features.vit.spec import Linear, Weights
+from lookalike.features.vit.spec import Linear, Recipe
 from tests.features.support import TINY, cosines, photo, write_tiny_dinov2
 
-has_vnni = cpu_has("avxvnni") or cpu_has("avx512vnni")
-needs_avx2 = pytest.mark.skipif(not cpu_has("avx2") or has_vnni, reason="needs AVX2 without VNNI")
+needs_x86 = pytest.mark.skipif(not cpu_has("avx2", "fma"), reason="needs AVX2")
 
 
 def hard_matrix(depth=128):
@@ -33,7 +32,7 @@ def hard_matrix(depth=128):
     return matrix
 
 
-def naive_network(weights, image):
+def naive_network(weights, image, taps=()):
     def norm(x):
         return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
 
@@ -43,12 +42,22 @@ def naive_network(weights, image):
     corners = range(0, len(image), 14)
     patches = [image[y : y + 14, x : x + 14].ravel() for y in corners for x in corners]
     x = np.vstack([np.zeros(588), *patches]) @ weights.patches + weights.positions
-    for block in weights.blocks:
+    middle = (np.array(corners) + 7) / len(image) - 0.5
+    centre = [np.exp(-(y * y + x * x) / 0.08) for y in middle for x in middle]
+    layers = []
+    for done, block in enumerate(weights.blocks, 1):
         q, k, v = linear(block["qkv"], x).reshape(len(x), 3, -1, 64).transpose(1, 2, 0, 3)
         x = x + linear(block["proj"], np.hstack(softmax(q @ k.swapaxes(1, 2) / 8, axis=2) @ v))
         hidden = linear(block["fc1"], x)
         x = x + linear(block["fc2"], hidden * (1 + erf(hidden / 2**0.5)) / 2)
-    return norm(x[0]) * weights.gain + weights.bias
+        if done in taps:
+            tokens = norm(x[1:]) * weights.gain + weights.bias
+            means = [np.average(tokens, 0, shares) for shares in (None, centre)]
+            layers += means + [
+                np.average((tokens - mean) ** 2, 0, shares) ** 0.5
+                for mean, shares in zip(means, (None, centre), strict=True)
+            ]
+    return np.hstack([norm(x[0]) * weights.gain + weights.bias, *layers])
 
 
 def test_no_bytes_can_saturate_a_pair_of_weights():
@@ -59,49 +68,46 @@ def test_no_bytes_can_saturate_a_pair_of_weights():
     assert 255 * pairs.clip(max=0).sum(axis=1).min() >= -32768
 
 
-@needs_avx2
-def test_sums_in_16_bits_survive_inputs_aligned_with_the_weights():
-    from lookalike.compute import native
-    from lookalike.features.vit.runtimes import geometry
-
-    matrix, zeros = hard_matrix(), np.zeros(16, np.float32)
-    blocks = [{"only": Linear(matrix, zeros)}]
-    packed = x86.pack(Weights(TINY, 14, matrix, matrix, blocks, zeros, zeros))
+@needs_x86
+@pytest.mark.parametrize("rounding", [geometry.BY_RUN, geometry.BY_ROW, geometry.SHORTS])
+def test_sums_survive_inputs_aligned_with_the_weights(rounding):
+    matrix, exact = np.tile(hard_matrix(), 4), rounding == geometry.SHORTS
+    weights = x86.pack_layer(Linear(matrix, np.zeros(64, np.float32)), exact)
     x = np.vstack([matrix.T, -matrix.T, np.sign(matrix.T)]).copy()
-    out = np.zeros((len(x) + 6, 16), np.float32)
-    weights = [packed[f"0.only.{part}"] for part in x86.LAYER_PARTS]
-    spare = np.zeros((geometry.BAND, 128), np.uint8), np.zeros(1024, np.float32)
-    kernels = native.Library(x86.KERNELS)
-    kernels.bind("linear", x, *x.shape, geometry.AS_IS, *weights, 16, out, 16, False, *spare)()
+    out, spare = np.zeros((len(x) + 6, 64), np.float32), np.zeros((4, 4096), np.float32)
+    arguments = x, *x.shape, geometry.AS_IS, *weights, rounding, 16, out, 64, False, *spare
+    x86.library().bind("linear", *arguments)()
     largest = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(matrix, axis=0))
-    assert (np.abs(out[: len(x)] - x @ matrix) <= 0.03 * largest).all()  # a wrap would be about 1
+    share = 0.001 if exact else 0.03  # a wrap would be about 1
+    assert (np.abs(out[: len(x)] - x @ matrix) <= share * largest + 1e-20).all()
 
 
 @pytest.mark.parametrize("size", [14, 56, 154])
+@pytest.mark.parametrize("taps", [(), (1,)])
 @pytest.mark.parametrize(
-    "way", ["float32", "int8", "pytorch", pytest.param("avx2", marks=needs_avx2)]
+    "way", ["float32", "int8", "exported", "pytorch", pytest.param("x86", marks=needs_x86)]
 )
-def test_each_runtime_matches_a_naive_network(tmp_path, size, way):
+def test_each_runtime_matches_a_naive_network(tmp_path, size, taps, way):
     weights = read_weights(write_tiny_dinov2(tmp_path / "tiny"), TINY, size)
     images = np.stack([photo(size, size, seed) for seed in range(4)])
     images[3] = 0
-    if way == "avx2":
-        from lookalike.features.vit.runtimes.x86 import Int8Transformer, pack
-
-        network = Int8Transformer(pack(weights))
+    recipe = Recipe(taps, float32=way in ("float32", "pytorch"))
+    if way == "x86":
+        network = x86.Int8Transformer(x86.pack(weights, recipe), recipe)
         vectors = network(images)
         np.testing.assert_array_equal(vectors, [network(image[None])[0] for image in images])
+        np.testing.assert_array_equal(vectors, network(images, Workers(3)))
     elif way == "pytorch":
         torch = pytest.importorskip("torch")
         from lookalike.features.vit.runtimes.pytorch import TorchTransformer
 
-        vectors = TorchTransformer(weights, True, "cpu")(torch.tensor(images)).numpy()
+        vectors = TorchTransformer(weights, recipe, "cpu")(torch.tensor(images)).numpy()
     else:
-        session = open_session(build_graph(weights, way == "float32").SerializeToString())
+        session = open_session(build_graph(weights, recipe, way != "exported").SerializeToString())
         vectors = np.vstack([session.run(None, {"image": image[None]})[0] for image in images])
-    expected = np.stack([naive_network(weights, image) for image in images])
+    expected = np.stack([naive_network(weights, image, taps) for image in images])
     errors = np.linalg.norm(vectors - expected, axis=1) / np.linalg.norm(expected, axis=1)
-    assert errors.max() < (1e-4 if way in ("float32", "pytorch") else 0.05)
+    assert errors.max() < (1e-4 if recipe.float32 else 0.05)
 
 
 @pytest.fixture(scope="module")
@@ -130,12 +136,54 @@ def test_int8_stays_near_float32_on_every_cpu(photos, monkeypatch):
         assert cosines(a, b).mean() > 0.99
 
 
+def test_the_layers_are_those_of_transformers(photos):
+    transformers = pytest.importorskip("transformers")
+    square = [np.array(Image.fromarray(x).resize((224, 224))) for x in photos]
+    inputs = transformers.AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    output = model(
+        **inputs(square, do_resize=False, return_tensors="pt"), output_hidden_states=True
+    )
+    vectors = lk.Embedder("dinov2-small+layers", float32=True).transform(square)
+    np.testing.assert_allclose(vectors[:, :384], output.pooler_output.detach(), atol=1e-3)
+    for block, found in zip((5, 8, 11), np.split(vectors[:, 384:], 3, axis=1), strict=True):
+        patches = model.layernorm(output.hidden_states[block])[:, 1:].detach().numpy()
+        np.testing.assert_allclose(found[:, :384], patches.mean(axis=1), atol=1e-3)
+        np.testing.assert_allclose(found[:, 768:1152], patches.std(axis=1), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "runtimes", [runtime.RUNTIMES, [runtime.OnnxRuntime()]], ids=["own", "onnx"]
+)
+def test_rounding_is_small_beside_what_tells_drawings_apart(photos, runtimes, monkeypatch):
+    rng, drawings = np.random.default_rng(0), [Image.new("L", (105, 105), 255) for _ in range(12)]
+    for drawing in drawings:
+        ImageDraw.Draw(drawing).line(rng.integers(20, 85, 10).tolist(), 0, 2)
+    monkeypatch.setattr(runtime, "RUNTIMES", runtimes)
+    exact, rounded = (
+        lk.Embedder("dinov2-small+layers", 112, float32=flag).transform(drawings)
+        for flag in (True, False)
+    )
+    assert np.mean((rounded - exact).var(axis=0) / exact.var(axis=0)) < 0.1
+
+
+def test_one_pass_fills_the_cache_of_the_class_token_too(photos, monkeypatch):
+    images = [photo(40, 40, seed) for seed in range(100, 106)]
+    plain = lk.Embedder(size=56).fit(images)
+    alone = plain.features_.extract_once(lk.load_dataset(images, [0] * 6).samples, Workers())
+    layers = lk.Embedder("dinov2-small+layers", 56).transform(images)
+    monkeypatch.setattr(runtime, "load_encoder", None)
+    np.testing.assert_array_equal(plain.transform(images), alone)
+    np.testing.assert_array_equal(lk.Embedder("dinov2-small+layers", 56).transform(images), layers)
+    np.testing.assert_allclose(layers[:, :384], alone, rtol=1e-3, atol=1e-6)
+
+
 def test_the_huge_activations_of_a_wider_network_survive_onnx_runtime(photos, hub_model):
     weights = read_weights(
         hub_model("facebook/dinov2-base") / "model.safetensors", CHECKPOINTS["dinov2-base"][1], 112
     )
     image = np.array(Image.fromarray(photos[1]).resize((112, 112)))
-    session = open_session(build_graph(weights, False).SerializeToString())
+    session = open_session(build_graph(weights, Recipe()).SerializeToString())
     assert (
         cosines(session.run(None, {"image": image[None]})[0], naive_network(weights, image)) > 0.98
     )

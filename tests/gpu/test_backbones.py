@@ -11,6 +11,7 @@ from sklearn.datasets import load_sample_images
 import lookalike as lk
 from lookalike.compute.workers import Workers
 from lookalike.features.vit.checkpoints import read_weights
+from lookalike.features.vit.spec import Recipe
 from tests.features.support import TINY, cosines, photo, write_encoder, write_tiny_dinov2
 from tests.features.test_dinov2 import naive_network
 
@@ -26,8 +27,12 @@ def test_the_network_matches_a_naive_one(tmp_path, size, float32):
     weights = read_weights(write_tiny_dinov2(tmp_path / "tiny"), TINY, size)
     images = np.stack([photo(size, size, seed) for seed in range(4)])
     images[3] = 0
-    vectors = TorchTransformer(weights, float32, "cuda")(upload(images, Workers())).cpu().numpy()
-    expected = np.stack([naive_network(weights, image) for image in images])
+    vectors = (
+        TorchTransformer(weights, Recipe((1,), float32), "cuda")(upload(images, Workers()))
+        .cpu()
+        .numpy()
+    )
+    expected = np.stack([naive_network(weights, image, (1,)) for image in images])
     errors = np.linalg.norm(vectors - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert errors.max() < (1e-4 if float32 else 0.01)
 

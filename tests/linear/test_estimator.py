@@ -9,7 +9,9 @@ from tests.linear.oracles import as_bytes, blobs, objective
 both = pytest.mark.parametrize("loss", ["hinge", "softmax"])
 
 
-@parametrize_with_checks([LinearClassifier(), LinearClassifier(loss="hinge")])
+@parametrize_with_checks(
+    [LinearClassifier(), LinearClassifier(loss="hinge"), LinearClassifier(loss="ridge")]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from llvmlite import binding, ir
 
 from lookalike.compute import simd
 from lookalike.compute.jit import cpu_has
 from lookalike.neighbors.screen import exact, tile
+from tests.support import assembly
 
 PROGRAM = """
 import sys, pytest
@@ -47,23 +47,6 @@ def test_each_path_matches_the_oracle(path, pytestconfig, tmp_path):
     }
     command = [sys.executable, "-c", PROGRAM.format(setup=setup, expected=expected)]
     subprocess.run(command, env=os.environ | settings, cwd=pytestconfig.rootpath, check=True)
-
-
-def assembly(generate, arguments, isa, triple, cpu):
-    """Compile generated code for another CPU, without running it."""
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    kinds = [simd.I8.as_pointer() if kind == "p" else simd.I64 for kind in arguments]
-    module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "generated")
-    emit = simd.Emitter(ir.IRBuilder(function.append_basic_block()), isa)
-    emit.store(generate(emit, *function.args), function.args[arguments.index("p")])
-    emit.builder.ret_void()
-    machine = binding.Target.from_triple(f"{triple}-linux-gnu").create_target_machine(cpu, opt=3)
-    parsed = binding.parse_assembly(str(module))
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
-    passes.getModulePassManager().run(parsed, passes)
-    return machine.emit_assembly(parsed)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Working on data without a model: look at it, or turn it into vectors."""
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lookalike.arrays import Array
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import (
+    TEST,
     Dataset,
     Inputs,
     NoLabelsError,
@@ -17,11 +20,13 @@ from lookalike.data import (
     load_inputs,
     save_vectors,
 )
+from lookalike.data.dataset import FOUND_FAMILIES
 from lookalike.diagnostics.inspection import Inspection
+from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError
-from lookalike.features import choose_features
-from lookalike.selection.copies import connect, find_duplicates
-from lookalike.selection.splits import sets_of_copies
+from lookalike.features import Features, choose_features
+from lookalike.selection.linkage import members
+from lookalike.selection.plan import Kinship
 from lookalike.storage.run_folder import prepare_output
 
 
@@ -36,17 +41,40 @@ def inspect(
     data: Any,
     labels: Any = None,
     *,
+    features: str | None = None,
+    independent: bool = False,
+    page: str | PathLike[str] | None = None,
     threads: int | None = None,
     device: str = "cpu",
     scheduler: Any = None,
     progress: Progress | None = None,
     **reading: Any,
 ) -> Inspection:
-    """Read the data as `train` would, however many files it must skip, and find its duplicates."""
+    """Read the data as `train` would, however many files it must skip; find copies and families.
+
+    With a backbone as `features`, it finds the families that `train` would with them. `page` is an
+    HTML file to show them in.
+    """
+    check_independent(independent, reading)
+    if page is not None:
+        prepare_output(Path(page), ".html")
     workers = Workers.create(threads, device, scheduler, progress)
     dataset = load_dataset(data, labels, lenient=True, workers=workers, **reading)
-    copies = connect(len(dataset), find_duplicates(dataset.samples, workers))
-    return Inspection(dataset, sets_of_copies(copies))
+    name = features or ("vectors" if dataset.noun == "vector" else None)
+    recipe = choose_features(name, dataset.samples).for_likeness if name and len(dataset) else None
+    kinship = Kinship.of(dataset, recipe, independent, workers)
+    inspection = Inspection(dataset, members(kinship.copies), kinship.families)
+    if page is not None:
+        from lookalike.report import render_inspection
+
+        write_whole(Path(page), render_inspection(inspection, workers))
+    return inspection
+
+
+def check_independent(independent: bool, reading: dict[str, Any]) -> None:
+    given = (reading.get(way) for way in ("groups", "group_column", "group_pattern"))
+    if independent and any(way is not None for way in given):
+        raise LookalikeError("--independent says that there are no groups: give one or the other.")
 
 
 def embed(
@@ -81,9 +109,22 @@ def embed(
             f"No image of {data} could be read: check it with `lookalike inspect`."
         )
     recipe = choose_features(features, source.samples, size=size, crop=crop, float32=float32)
+    if isinstance(source, Dataset) and source.groups is None:
+        source = _with_families(source, recipe.for_likeness, workers)
     vectors = recipe.extract(source.samples, workers)
-    save_vectors(path, source, vectors)
+    save_vectors(path, source, vectors, recipe.describe())
     return Embedding(vectors, recipe.describe(), skipped)
+
+
+def _with_families(dataset: Dataset, features: Features | None, workers: Workers) -> Dataset:
+    """The pictures show their families better than their vectors will."""
+    keys, is_test = np.zeros(len(dataset), np.uint64), dataset.splits == TEST
+    for rows in (np.flatnonzero(side) for side in (~is_test, is_test) if side.any()):
+        side = replace(dataset.take(rows), splits=np.zeros(len(rows), np.int8))
+        families = Kinship.of(side, features, False, workers).families
+        kept = np.where(np.isin(side.labels, families.whole_classes), families.shown, families.kept)
+        keys[rows] = side.samples.hashes[kept] * (np.bincount(kept)[kept] > 1)
+    return replace(dataset, columns={FOUND_FAMILIES: keys})
 
 
 def _holds_saved_vectors(path: Path) -> bool:

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from lookalike import experiment
+from lookalike.api.datasets import check_independent
 from lookalike.classifiers import CLASSIFIERS
 from lookalike.compute.workers import Progress, Workers
-from lookalike.data import Dataset, Samples, load_dataset
-from lookalike.errors import LookalikeError, LookalikeWarning, one_of
+from lookalike.data import Dataset, load_dataset
+from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, one_of
 from lookalike.features import Features, choose_features, default_features
+from lookalike.features.base import GivenVectors
+from lookalike.features.vit.pooling import SUFFIX
 from lookalike.result import Result
 from lookalike.selection.candidates import Grid
 from lookalike.storage import run_folder, sources
@@ -21,6 +24,7 @@ from lookalike.storage import run_folder, sources
 Value = TypeVar("Value")
 Choices: TypeAlias = str | Value | Iterable[Value] | None  # one value, several, or "a,b,c"
 
+EFFORTS = ("quick", "normal")
 RUNS = Path("runs")
 SIZED_BY_DATA = ("pixels", "hog")
 
@@ -31,6 +35,9 @@ def train(
     *,
     output: str | PathLike[str] | None = None,
     test: Any = None,
+    groups: Any = None,
+    independent: bool = False,
+    effort: str = "normal",
     features: Choices[str] = None,
     size: int | None = None,
     crop: bool = False,
@@ -60,16 +67,23 @@ def train(
     The keywords are the flags of `lookalike train`; those not listed go to `load_dataset`.
     """
     grid = _grid(classifier, measure, k=k, metric=metric, weights=weights, C=C)
-    protocol = experiment.Protocol(grid, folds, validation, operator.index(seed), skip_test, final)
+    check_choice("--effort", effort, EFFORTS)
+    check_independent(independent, reading | {"groups": groups})
+    seed = operator.index(seed)
+    protocol = experiment.Protocol(
+        grid, folds, validation, seed, skip_test, final, bool(independent)
+    )
     if save and output is None:
         run_folder.check_writable(RUNS)
     elif save and output is not None:
         run_folder.check_free(Path(output))
     workers = Workers.create(threads, device, scheduler, progress)
-    dataset = load_dataset(data, labels, test=test, workers=workers, **reading)
+    dataset = load_dataset(data, labels, test=test, groups=groups, workers=workers, **reading)
     if on_read:
         on_read(dataset)
-    recipes = _recipes(_listed("--features", features, str), dataset.samples, size, crop, float32)
+    recipes = _recipes(
+        _listed("--features", features, str), dataset, effort, size=size, crop=crop, float32=float32
+    )
 
     result = experiment.run(dataset, recipes, protocol, workers)
     for note in result.notes:
@@ -98,7 +112,7 @@ def _grid(classifier: Choices[str], measure: str, **flags: Any) -> Grid:
         for name, given in flags.items()
         if (values := _listed(f"--{name}", given, readers[name]))
     }
-    return Grid(tuple(CLASSIFIERS[name] for name in names), asked, measure)
+    return Grid(tuple(CLASSIFIERS[name] for name in names), asked, measure, classifier is not None)
 
 
 def _listed(flag: str, given: Any, convert: Callable[[str], Value]) -> tuple[Value, ...] | None:
@@ -119,14 +133,21 @@ def _listed(flag: str, given: Any, convert: Callable[[str], Value]) -> tuple[Val
 
 
 def _recipes(
-    names: tuple[str, ...] | None, samples: Samples, size: int | None, crop: bool, float32: bool
+    names: tuple[str, ...] | None, dataset: Dataset, effort: str, **settings: Any
 ) -> list[Features]:
-    chosen = names or default_features(samples)
+    samples = dataset.samples
+    chosen = names or default_features(samples, effort)
     # Beside a backbone, the size is the backbone's: it would make huge vectors of pixels.
     has_backbone = any(name not in SIZED_BY_DATA for name in chosen)
-    return [
+    recipes = [
         choose_features(name, samples)
         if has_backbone and name in SIZED_BY_DATA
-        else choose_features(name, samples, size=size, crop=crop, float32=float32)
+        else choose_features(name, samples, effort=effort, **settings)
         for name in chosen
+    ]
+    return [
+        replace(each, are_layers=SUFFIX in dataset.made_by)
+        if isinstance(each, GivenVectors)
+        else each
+        for each in recipes
     ]

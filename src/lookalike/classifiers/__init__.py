@@ -3,6 +3,7 @@
 from lookalike.classifiers.base import Classifier
 from lookalike.classifiers.knn import KNN
 from lookalike.classifiers.linear import SVM, Softmax
+from lookalike.classifiers.ridge import Ridge
 
-# In the order shown to people. Tuning runs from the last, the best guide to the features' worth.
-CLASSIFIERS: dict[str, type[Classifier]] = {kind.name: kind for kind in (KNN, SVM, Softmax)}
+# In the order shown to people. Tuning runs from the last, the quickest guide to features' worth.
+CLASSIFIERS: dict[str, type[Classifier]] = {kind.name: kind for kind in (KNN, SVM, Softmax, Ridge)}

@@ -41,7 +41,16 @@ class Contest(Protocol):
     rows: LabelledVectors
     folds: Array
     scored: Array  # the rows that are in a fold
+    # Vectors, and the folds to score on them. The folds take the views of fitted features in turn.
+    views: list[tuple[Array, Array]]
     rival: float  # the best merit that other features have reached
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether the user left the choice of classifiers to lookalike."""
+
+    def joined(self, parts: Sequence[Array]) -> Array:
+        """From an array for each view's scored rows, one for all the scored rows."""
 
     @property
     def least_training(self) -> int:

@@ -36,29 +36,26 @@ class Calibration:
         _, sharpness, floor = min(fits)
         return cls(1 / sharpness, floor)
 
-    def carried_over(self, X: Array, before: Array, after: Array) -> Self:
-        """This calibration of the linear weights `before`, for the weights `after` a refit.
-
-        At one C, more rows give larger scores: in proportion, if the regularisation is strong.
-        """
-        rows = X[:: 1 + X.size // MOST_SCORES].astype(np.float64)
-        rows -= rows.mean(axis=0)
-        old, new = (float(np.std(rows @ (W - W.mean(axis=0)).T)) for W in (before, after))
-        return type(self)(self.temperature * new / old) if old and new else self
-
     def probabilities(self, scores: Array) -> Array:
         logits = scores if self.floor is None else np.log(scores + self.floor)
         return softmax(np.asarray(logits, np.float64) / self.temperature)
 
 
-def held_out_log_loss(scores: Array, y: Array, votes: bool) -> float:
+def spread_of(X: Array, weights: Array) -> float:
+    """The standard deviation of these linear weights' scores."""
+    rows = X[:: 1 + X.size // MOST_SCORES].astype(np.float64)
+    rows -= rows.mean(axis=0)
+    return float(np.std(rows @ (weights - weights.mean(axis=0)).T))
+
+
+def held_out_log_loss(scores: Array, y: Array, votes: bool, weights: Array | None = None) -> float:
     """The log loss after calibration, each half of the rows calibrated on the other."""
-    total = 0.0
+    losses = np.empty(len(y))
     for half in (0, 1):
         calibration = Calibration.fit(scores[1 - half :: 2], y[1 - half :: 2], votes)
         own = np.take_along_axis(calibration.probabilities(scores[half::2]), y[half::2, None], 1)
-        total -= np.log(np.maximum(own, 1e-15)).sum()
-    return float(total / max(1, len(y)))
+        losses[half::2] = -np.log(np.maximum(own[:, 0], 1e-15))
+    return float(np.average(losses, weights=weights)) if len(y) else 0.0
 
 
 def softmax(scores: Array) -> Array:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,12 +49,17 @@ class KNN(Classifier):
     def tune(cls, asked: Asked, contest: Contest) -> None:
         """For each metric, one search at the largest k scores every k and every weighting."""
         rows, grid = contest.rows, cls.grid(asked, contest.least_training)
-        queries = take(rows.vectors, contest.scored)
-        folds, own = contest.folds, contest.folds[contest.scored]
         for metric in sorted(asked.get("metric", METRICS), key=lambda metric: metric != "l2"):
             settings = [setting for setting in grid if setting.metric == metric]
-            index = NeighborIndex(rows.vectors, metric, workers=rows.workers)
-            found = index.search(queries, settings[-1].k, groups=folds, query_groups=own)
+            parts = []
+            for X, folds in contest.views:
+                index, scored = (
+                    NeighborIndex(X, metric, workers=rows.workers),
+                    np.flatnonzero(folds >= 0),
+                )
+                apart: dict[str, Any] = {"groups": folds, "query_groups": folds[scored]}
+                parts.append(index.search(take(X, scored), settings[-1].k, **apart))
+            found = contest.joined([x for x, _ in parts]), contest.joined([x for _, x in parts])
             shares = rows.workers.map(partial(cls.shares, found=found, rows=rows), settings)
             for setting, scores in zip(settings, shares, strict=True):
                 contest.enter(setting, scores)

@@ -1,13 +1,16 @@
 """Linear classifiers: f(x) = Wx + b. The solvers load late, as predicting needs no Numba."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from lookalike.arrays import Array, allocate, spans
 from lookalike.classifiers.base import Asked, Classifier, Contest, LabelledVectors
+from lookalike.classifiers.calibration import spread_of
 from lookalike.classifiers.solvers.solution import Solution
 from lookalike.compute.workers import Workers
 from lookalike.errors import positive
@@ -30,7 +33,8 @@ class MarginLoss(LinearModel):
     """Minimises |W|^2 / 2 + C * sum(L_i), for one of the losses of `losses.py`."""
 
     C: float
-    start: Solution | None = None  # from tuning: what was calibrated, and a warm start
+    start: Solution | None = None  # a warm start, from tuning
+    spread: Callable[[], float] = float  # of the scores that were calibrated
 
     loss: ClassVar[str]
     options = {"C": positive(float)}
@@ -44,6 +48,8 @@ class MarginLoss(LinearModel):
     def tune(cls, asked: Asked, contest: Contest) -> None:
         from lookalike.classifiers.solvers.path import walk_c
 
+        if contest.may_skip and contest.plainly_losing():  # as another linear one has shown
+            return
         rows, settings, merits = contest.rows, dict[float, MarginLoss](), list[float]()
 
         def criterion(C: float, scores: Array) -> tuple[float, float] | None:
@@ -55,12 +61,14 @@ class MarginLoss(LinearModel):
                     return None
             return standing.merit, -standing.log_loss
 
-        problem = rows.vectors, rows.labels, rows.n_classes, contest.folds, cls.loss, criterion
+        views = [X for X, _ in contest.views]
+        problem = views, rows.labels, rows.n_classes, contest.folds, cls.loss, criterion
         starts = walk_c(
             *problem, values=asked.get("C"), sample_weight=rows.weights, workers=rows.workers
         )
         for C, start in starts.items():
-            settings[C].start = start
+            settings[C].start = start if len(views) == 1 else None
+            settings[C].spread = partial(spread_of, views[0], start.weights)
 
     def fit(self, rows: LabelledVectors) -> Self:
         from lookalike.classifiers.solvers.fitting import fit_linear
@@ -69,11 +77,19 @@ class MarginLoss(LinearModel):
         new = fit_linear(
             *problem, sample_weight=rows.weights, start=self.start, workers=rows.workers
         )
-        calibration = self.calibration
-        if (calibrated := (self.start or self).weights) is not None:
-            calibration = calibration.carried_over(rows.vectors, calibrated, new.weights)
+        # At one C, more rows give larger scores: in proportion, if the regularisation is strong.
+        before = self.spread() if self.weights is None else spread_of(rows.vectors, self.weights)
+        growth = before and spread_of(rows.vectors, new.weights) / before
+        calibration = replace(
+            self.calibration, temperature=self.calibration.temperature * (growth or 1)
+        )
         return replace(
-            self, start=None, weights=new.weights, bias=new.bias, calibration=calibration
+            self,
+            start=None,
+            spread=float,
+            weights=new.weights,
+            bias=new.bias,
+            calibration=calibration,
         )
 
 

@@ -38,6 +38,9 @@ Size = Annotated[
 Crop = Annotated[
     bool, Option("--crop", help="Give a backbone the centre crop, not the whole frame.")
 ]
+Independent = Annotated[
+    bool, Option("--independent", help="Look for no families: the same objects will be met again.")
+]
 Float32 = Annotated[bool, Option("--float32", help="Run a backbone unquantised.")]
 
 
@@ -69,6 +72,9 @@ def _reading(
     label_column: Annotated[str | None, _column("the labels")] = None,
     split_column: Annotated[str | None, _column("train, val or test")] = None,
     group_column: Annotated[str | None, _column("what no split may divide")] = None,
+    group_pattern: Annotated[
+        str | None, Option(metavar="REGEX", help="The part of a file's name that tells its group.")
+    ] = None,
     class_level: Annotated[
         int | None, Option(metavar="N", help="How many folders deep the classes are.")
     ] = None,

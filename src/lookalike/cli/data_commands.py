@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lookalike.cli.app import Crop, Data, Float32, Json, Size, command
+from lookalike.cli.app import Crop, Data, Float32, Independent, Json, Size, command
 from lookalike.cli.terminal import say, say_json, tell
 
 
@@ -23,14 +23,21 @@ def train(
         Option("--output", "-o", metavar="RUN", help="The run's folder.  [default: runs/NAME]"),
     ] = None,
     test: Annotated[str | None, Option(metavar="DATA", help="Test on this data.")] = None,
+    independent: Independent = False,
+    effort: Annotated[
+        str, Option(metavar="quick|normal", help="Quick gives the backbone a smaller input.")
+    ] = "normal",
     features: Annotated[
         str | None,
-        _list("--features", "pixels, hog, dinov2-small|base|large, hf:OWNER/MODEL, FILE.onnx"),
+        _list(
+            "--features",
+            "pixels, hog, dinov2-small|base|large[+layers], hf:OWNER/MODEL[+layers], FILE.onnx",
+        ),
     ] = None,
     size: Size = None,
     crop: Crop = False,
     float32: Float32 = False,
-    classifier: Annotated[str | None, _list("--classifier", "knn, svm, softmax")] = None,
+    classifier: Annotated[str | None, _list("--classifier", "knn, svm, ridge, softmax")] = None,
     k: Annotated[str | None, _list("--k", "Neighbours.  [default: 1,3,5,10,20,50,100]")] = None,
     metric: Annotated[str | None, _list("--metric", "l1, l2, cosine")] = None,
     weights: Annotated[str | None, _list("--weights", "Votes: uniform, distance, softmax")] = None,
@@ -65,6 +72,8 @@ def train(
         data,
         output=output,
         test=test,
+        independent=independent,
+        effort=effort,
         features=features,
         size=size,
         crop=crop,
@@ -93,13 +102,27 @@ def train(
 
 @command
 def inspect(
-    data: Data, reading: dict[str, Any], machine: dict[str, Any], as_json: Json = False
+    data: Data,
+    reading: dict[str, Any],
+    machine: dict[str, Any],
+    features: Annotated[
+        str | None, Option(metavar="NAME", help="A backbone, to find families as train does.")
+    ] = None,
+    independent: Independent = False,
+    save: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Save pictures of the families and copies.")
+    ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Show what was read, what was skipped, and duplicates."""
+    """Show what was read, what was skipped, duplicates and families."""
     from lookalike.api.datasets import inspect
     from lookalike.cli.tables import show_inspection
 
-    inspection = inspect(data, **machine, **reading)
+    inspection = inspect(
+        data, features=features, independent=independent, page=save, **machine, **reading
+    )
+    if save:
+        tell(f"Saved {save}")
     if as_json:
         say_json(inspection.to_json())
     else:

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lookalike.cli.terminal import say, say_table, tell
-from lookalike.data import SPLIT_NAMES, Dataset, Vectors
+from lookalike.data import SPLIT_NAMES, Dataset
 from lookalike.diagnostics.inspection import Inspection, class_counts, describe_sizes
-from lookalike.diagnostics.notes import counted
+from lookalike.diagnostics.notes import counted, family_notes, listed
 from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
+from lookalike.selection.linkage import members
 
 if TYPE_CHECKING:
     from lookalike.diagnostics.stress import Stress
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 MOST_CLASSES = 20
 MOST_SKIPPED = 5
+MOST_LEAKS = 3
 
 
 def announce(dataset: Dataset) -> None:
@@ -54,9 +56,19 @@ def show_inspection(inspection: Inspection) -> None:
         ]
         names = "  =  ".join(dataset.names[row] for row in copies)
         say(f"  {names}" + (f"  ({', '.join(concerns)})" if concerns else ""))
+    if (families := inspection.families).evidence:
+        say()
+        say(f"{families.describe(dataset.noun)}. The largest (--save FILE.html shows them):")
+        for family in sorted(members(families.shown), key=len, reverse=True)[:MOST_SKIPPED]:
+            say(f"  {len(family):,}: {listed([dataset.names[row] for row in family])}")
+        for note in family_notes(dataset, families):
+            say(note)
 
 
 def show_result(result: Result) -> None:
+    if families := result.describe_families():
+        say(families)
+        say()
     if result.chosen.validation_accuracy is not None:
         tried = counted(len(result.candidates), "candidate")
         say(f"Tried {tried} by {result.describe_validation()}:")
@@ -83,20 +95,28 @@ def show_result(result: Result) -> None:
 
 def show_evaluation(evaluation: Evaluation, title: str) -> None:
     score, (low, high) = evaluation.score, evaluation.interval
-    say(f"{title}: {score.accuracy:.2%} of {score.count:,} (95% interval {low:.1%} to {high:.1%})")
+    clean, families = evaluation.without_leaks, evaluation.family_count
+    say(
+        f"{title}: {score.accuracy:.2%} of {score.count:,} (95% interval {low:.1%} to {high:.1%}"
+        + (f", for {families:,} families)" if families < 0.9 * score.count else ")")
+        + (f"; {clean.accuracy:.2%} without leaks" if clean else "")
+    )
     top5 = "" if score.top5_accuracy is None else f", top-5 {score.top5_accuracy:.2%}"
     say(
         f"Balanced accuracy {score.balanced_accuracy:.2%}{top5}; "
         f"always guessing the commonest class gives {score.majority_baseline:.2%}"
     )
     if leaked := int(evaluation.leaked.sum()):
-        clean = evaluation.without_leaks
         rest = (
             f"without them {clean.accuracy:.2%} of {clean.count:,}"
             if clean
             else "that is all of them"
         )
-        say(f"Leaks: {leaked:,} with a copy or a group among the training images; {rest}")
+        say(f"Leaks: {leaked:,} with a copy or a relative among the training images; {rest}")
+        for test, train in evaluation.leaks[:MOST_LEAKS]:
+            say(f"  {test}  ~  {train}")
+        if leaked > MOST_LEAKS:
+            say("  --json lists them all.")
     if evaluation.left_out:
         say(f"Left out {counted(evaluation.left_out, 'image')} that the model was fitted on.")
     say()
@@ -110,12 +130,15 @@ def show_evaluation(evaluation: Evaluation, title: str) -> None:
             name,
             f"{each.count:,}",
             _percent(each.recall),
+            "{:.0%} to {:.0%}".format(*each.interval or ()),
             _percent(each.precision),
             _mistaken_for(name, score.confusion[name]),
         )
         for name, each in classes
     )
-    say_table([header, "count", "recall", "precision", "most mistaken for"], rows, "<>>><")
+    say_table(
+        [header, "count", "recall", "interval", "precision", "most mistaken for"], rows, "<>>>><"
+    )
     say()
 
 
@@ -145,11 +168,10 @@ def show_stress(stress: "Stress") -> None:
 
 
 def _summary(dataset: Dataset) -> str:
-    noun = "vector" if isinstance(dataset.samples, Vectors) else "image"
     sizes = np.bincount(dataset.splits, minlength=len(SPLIT_NAMES))
     splits = ", ".join(f"{n:,} {name}" for name, n in zip(SPLIT_NAMES, sizes, strict=True) if n)
     parts = [
-        f"{counted(len(dataset), noun)} ({describe_sizes(dataset)})",
+        f"{counted(len(dataset), dataset.noun)} ({describe_sizes(dataset)})",
         counted(len(dataset.classes), "class"),
         *([counted(len(np.unique(dataset.groups)), "group")] if dataset.groups is not None else []),
         *([splits] if sizes[1:].any() else []),

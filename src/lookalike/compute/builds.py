@@ -27,7 +27,7 @@ def _layer_key(layer: str) -> str:
     return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in paths))
 
 
-def cache_name(*settings: object) -> str:
+def cache_name(settings: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(settings).encode())
 
 

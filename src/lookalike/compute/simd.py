@@ -22,7 +22,7 @@ Value: TypeAlias = Any  # an llvmlite.ir.Value
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
-Vector = ir.VectorType
+Vector: TypeAlias = ir.VectorType
 
 
 # The portable step sums differences in 16 bits, and 128 * (255 + 255) < 2**16.
@@ -37,7 +37,8 @@ class InstructionSet:
     products: str = ""
     byte_products: str = ""
     needs: tuple[str, ...] = ()  # the CPU's features
-    vnni: bool = False  # LLVM then fuses pmaddwd and the addition after it into vpdpwssd
+    vnni: bool = False  # whether it adds four byte products at once, into 32 bits
+    byte_dots: str = ""  # LLVM's name for that, vpdpbusd; it finds vpdpwssd by itself
 
 
 _AVX512, _AVX2 = "llvm.x86.avx512.{}.512".format, "llvm.x86.avx2.{}".format
@@ -47,8 +48,12 @@ AVX512 = InstructionSet(
 AVX2 = InstructionSet(
     32, 6, _AVX2("psad.bw"), _AVX2("pmadd.wd"), _AVX2("pmadd.ub.sw"), ("avx2", "fma")
 )
-AVX512_VNNI = replace(AVX512, needs=(*AVX512.needs, "avx512vnni"), vnni=True)
-AVX_VNNI = replace(AVX2, needs=(*AVX2.needs, "avxvnni"), vnni=True)
+AVX512_VNNI = replace(
+    AVX512, needs=(*AVX512.needs, "avx512vnni"), vnni=True, byte_dots=_AVX512("vpdpbusd")
+)
+AVX_VNNI = replace(
+    AVX2, needs=(*AVX2.needs, "avxvnni"), vnni=True, byte_dots="llvm.x86.avx512.vpdpbusd.256"
+)
 PORTABLE = InstructionSet(16, 4)
 
 
@@ -96,6 +101,18 @@ class Emitter:
         wide = Vector(I16, self.bytes.count)
         products = build.mul(build.zext(unsigned, wide), build.sext(signed, wide))
         return build.add(sums, build.add(*self.evens_and_odds(products)))
+
+    def add_byte_dots(self, sums: Value, unsigned: Value, signed: Value) -> Value:
+        """sums + a * b over bytes; each four of them keep a 32-bit sum of their own."""
+        build = self.builder
+        if self.isa.byte_dots:
+            words = (build.bitcast(vector, self.ints) for vector in (unsigned, signed))
+            return self.call(self.isa.byte_dots, self.ints, sums, *words)
+        wide = Vector(I32, self.bytes.count)
+        products = build.mul(build.zext(unsigned, wide), build.sext(signed, wide))
+        return build.add(
+            sums, build.add(*self.evens_and_odds(build.add(*self.evens_and_odds(products))))
+        )
 
     def absolute_difference(self, a: Value, b: Value) -> Value:
         build = self.builder
@@ -230,13 +247,11 @@ class Emitter:
         return self.builder.call(function, arguments, **options)
 
 
-def generated(
-    *returns: type, isa: InstructionSet | None = None
-) -> Callable[[Callable[..., Value]], Any]:
+def generated(*returns: type) -> Callable[[Callable[..., Value]], Any]:
     """Make `generate(emitter, *arguments)` the code of a function that kernels can call.
 
     Arrays reach it as pointers, float32 as it is, and the rest as 64-bit integers. It gives a
-    value for each NumPy type in `returns`: several as a list. `isa` is for code that knows one set.
+    value for each NumPy type in `returns`: several as a list.
     """
     kinds = [from_dtype(np.dtype(kind)) for kind in returns]
     output = types.Tuple(kinds) if len(kinds) > 1 else kinds[0] if kinds else types.void
@@ -250,13 +265,15 @@ def generated(
                 else context.cast(builder, x, kind, kind if kind == types.float32 else types.int64)
                 for kind, x in zip(signature.args[0], values, strict=True)
             ]
-            value = generate(Emitter(builder, isa or instruction_set()), *plain)
+            value = generate(Emitter(builder, instruction_set()), *plain)
             return context.make_tuple(builder, output, value) if len(kinds) > 1 else value
 
         def declare(typing: Any, *given: Any) -> Any:
             return output(types.StarArgTuple.from_types(given)), lower
 
-        return intrinsic(declare)
+        function = intrinsic(declare)
+        function.generate = generate  # so that it can be compiled for other CPUs
+        return function
 
     return wrap
 

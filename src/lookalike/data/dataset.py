@@ -13,11 +13,14 @@ from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
 from lookalike.data.files import Exclusions
 from lookalike.data.images.collection import Images, select
-from lookalike.data.labels import Label
+from lookalike.data.labels import Label, group_ids
 from lookalike.data.vectors import Vectors
 from lookalike.errors import LookalikeError
 
 Samples: TypeAlias = Images | Vectors
+
+FOUND_FAMILIES = "lookalike_families"  # the column in which `embed` saves them
+MADE_BY = "lookalike_features"
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,27 @@ class Dataset:
     classes: list[Label]
     names: Sequence[str] = field(repr=False)  # relative to the source
     splits: Array = field(repr=False)  # (n,) TRAIN, VALIDATION or TEST
-    groups: Array | None = field(default=None, repr=False)  # (n,) ids of rows that stay together
+    group_keys: Array | None = field(default=None, repr=False)  # (n,) of rows that stay together
     skipped: list[Skipped] = field(default_factory=list, repr=False)
     layout: str = "arrays"  # what was understood, in words
     name: str = "data"  # short, and fit to name a folder
+    columns: dict[str, Array] = field(default_factory=dict, repr=False)  # a table's others, as keys
+    groups: Array | None = field(default=None, repr=False)  # (n,) numbers for the `group_keys`
+    made_by: str = ""  # the features, for vectors that `embed` saved
+
+    def __post_init__(self) -> None:
+        if self.group_keys is not None and self.groups is None:
+            object.__setattr__(self, "groups", group_ids(self.group_keys))
+
+    @property
+    def noun(self) -> str:
+        return "image" if isinstance(self.samples, Images) else "vector"
+
+    @property
+    def times(self) -> Array:
+        """(n,) when each photo was taken, in seconds; NaN if that is not known."""
+        samples = self.samples
+        return samples.times if isinstance(samples, Images) else np.broadcast_to(np.nan, len(self))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -50,7 +70,9 @@ class Dataset:
             labels=self.labels[chosen],
             names=Names([(self.names, len(self))], chosen),
             splits=self.splits[chosen],
+            group_keys=None if self.group_keys is None else self.group_keys[chosen],
             groups=None if self.groups is None else self.groups[chosen],
+            columns={name: keys[chosen] for name, keys in self.columns.items()},
         )
 
 
@@ -66,6 +88,7 @@ class Options:
     white: float | None = None
     lenient: bool = False
     labelled: bool = True
+    groups: Any = None  # for Python objects: one for each
 
 
 class Names(Sequence[str]):

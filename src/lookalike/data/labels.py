@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from lookalike.arrays import Array
 from lookalike.errors import LookalikeError
@@ -109,14 +110,23 @@ def encode_labels(values: Any) -> tuple[Array, list[Label]]:
     return np.array([position[label] for label in plain], np.intp)[codes], classes
 
 
-def encode_groups(values: Any) -> Array:
-    """(n,) ids. A row with no group is alone in its own."""
-    column = np.asarray(values)
-    if column.dtype.kind in "iu":
-        return np.unique(column, return_inverse=True)[1].reshape(-1)
-    ids: dict[object, int] = {}
-    keys = (object() if (key := _plain(value)) is None else key for value in values)
-    return np.array([ids.setdefault(key, len(ids)) for key in keys], np.intp)
+def group_keys(values: Any) -> Array:
+    """(n,) uint64 that are equal for equal values, in any source; 0 for a missing value."""
+    column = np.asarray(values) if hasattr(values, "__array__") else np.array(values, object)
+    if column.dtype == np.uint64 and column.max(initial=0) >> 48:  # keys, as `embed` saves them
+        return column
+    if column.dtype.kind in "iu":  # each distinct one is spelled once
+        distinct, places = np.unique(column, return_inverse=True)
+        return group_keys(distinct.tolist())[places]
+    texts = (_plain(value) for value in column.tolist())
+    keys = (0 if text is None else xxh3_64_intdigest(ascii(str(text)).encode()) for text in texts)
+    return np.fromiter(keys, np.uint64, len(column))
+
+
+def group_ids(keys: Array) -> Array:
+    """(n,) numbers from 0, in order of appearance. A row with no key is alone in its group."""
+    _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    return np.unique(np.where(keys, first[places], np.arange(len(keys))), return_inverse=True)[1]
 
 
 def _plain(value: Any) -> Label | None:

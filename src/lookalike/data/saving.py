@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.dataset import Dataset
+from lookalike.data.dataset import FOUND_FAMILIES, MADE_BY, Dataset
 from lookalike.data.inputs import Inputs
 from lookalike.disk import replacing
 from lookalike.errors import LookalikeError
@@ -19,7 +19,9 @@ _LOCAL_HEADER = 30 + 20  # a zip entry's fixed header, and its Zip64 field
 _PADDING_FIELD = b"\x35\xd9"  # the extra field that Android's zipalign uses
 
 
-def save_vectors(path: str | os.PathLike[str], data: Dataset | Inputs, vectors: Array) -> None:
+def save_vectors(
+    path: str | os.PathLike[str], data: Dataset | Inputs, vectors: Array, made_by: str = ""
+) -> None:
     """Write one vector for each sample of `data`, with its label, name, hash and group."""
     if len(vectors) != len(data.samples):
         raise LookalikeError(f"There are {len(data.samples)} samples but {len(vectors)} vectors.")
@@ -29,8 +31,10 @@ def save_vectors(path: str | os.PathLike[str], data: Dataset | Inputs, vectors: 
         splits = data.splits
         columns["y"] = np.array(data.classes)[data.labels]
         columns["names"] = np.array(list(data.names), str)
-        if data.groups is not None:
-            columns["groups"] = data.groups
+        if data.group_keys is not None:  # a row without one gets its own
+            columns["groups"] = np.where(data.group_keys, data.group_keys, columns["hashes"])
+        if FOUND_FAMILIES in data.columns:
+            columns[FOUND_FAMILIES] = data.columns[FOUND_FAMILIES]
     else:
         names = [name for position, name in enumerate(data.names) if position not in data.errors]
         columns["names"] = np.array(_without_root(names), str)
@@ -46,6 +50,9 @@ def save_vectors(path: str | os.PathLike[str], data: Dataset | Inputs, vectors: 
                     entry = _aligned(key + (_SUFFIXES[split] if splits.any() else ""), file.tell())
                     with archive.open(entry, "w", force_zip64=True) as stream:
                         npy.write_array(stream, arrays.take(column, rows))
+            if made_by:
+                with archive.open(f"{MADE_BY}.npy", "w") as stream:
+                    npy.write_array(stream, np.array(made_by))
     except OSError as error:
         raise LookalikeError(
             f"Can't write {path} ({error.strerror}): choose another place."

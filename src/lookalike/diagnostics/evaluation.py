@@ -1,15 +1,19 @@
 """Scoring a model on labelled images that it was not fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lookalike.arrays import Array, take
-from lookalike.data import TEST, Dataset, Label
+from lookalike.data import TEST, Dataset
 from lookalike.errors import LookalikeError
+from lookalike.features.standardised import Standardised
 from lookalike.model import Model, match_classes
 from lookalike.result import Evaluation, Examples
-from lookalike.selection.copies import find_copies, signatures
+from lookalike.selection.copies import find_copies, find_duplicates
+from lookalike.selection.families import Pictures, find_families, find_relatives
+from lookalike.selection.likeness import MOST_VECTOR_AXES, Looks
+from lookalike.selection.linkage import connect, first_of_each
 
 EXAMPLES = 12
 NEIGHBORS = 10
@@ -17,19 +21,68 @@ NEIGHBORS = 10
 
 @dataclass(frozen=True)
 class Unseen:
-    """The rows of a data set that can test a model. The fields are as in `Evaluation`."""
+    """The rows of a data set that can test a model."""
 
     rows: Array
-    labels: Array
-    classes: list[Label]
-    leaked: Array
+    labels: Array  # positions in the model's classes, and then in those that it lacks
     left_out: int
+    looks: Looks
+    copies: Array  # (m, 2): positions in `rows`, each with the training row that it copies
 
 
 def evaluate(model: Model, dataset: Dataset) -> Evaluation:
     unseen = unseen_rows(model, dataset)
-    vectors = model.features.extract(dataset.samples.take(unseen.rows), model.workers)
-    return Evaluation(probabilities=model.probabilities(vectors), **vars(unseen))
+    test = dataset.take(unseen.rows)
+    vectors = model.features.extract(test.samples, model.workers)
+    families, leaks = relations(model, test, unseen.looks, vectors, unseen.copies)
+    return replace(
+        scored(model, test, unseen.rows, vectors, families, leaks), left_out=unseen.left_out
+    )
+
+
+def scored(
+    model: Model, test: Dataset, rows: Array, vectors: Array, families: Array, leaks: Array
+) -> Evaluation:
+    """`test` holds these `rows` of its data set. `leaks` pairs its rows with the model's."""
+    return Evaluation(
+        rows,
+        *match_classes(test, model.classes),
+        model.probabilities(vectors),
+        leaked=np.isin(np.arange(len(test)), leaks[:, 0]),
+        families=families,
+        leaks=[(test.names[row], model.rows.names[known]) for row, known in leaks.tolist()],
+    )
+
+
+def relations(
+    model: Model,
+    test: Dataset,
+    looks: Looks,
+    vectors: Array,
+    copies: Array,
+    training: Dataset | None = None,
+) -> tuple[Array, Array]:
+    """The families of a test that lookalike did not split off; and its leaks, from its `copies` of
+    the model's rows. `training` has more metadata than the model keeps."""
+    workers, rows = model.workers, model.rows
+    twins = connect(len(test), find_duplicates(test.samples, workers, looks.signatures))
+    if model.independent:
+        return twins, copies
+    known = Looks(rows.signatures, rows.palettes)
+    looks = replace(looks, palettes=looks.palettes[:, : rows.palettes.shape[1]])
+    if model.features.raw.for_likeness:
+        is_reduced = isinstance(model.features, Standardised) and model.features.is_reduced
+        leading = slice(MOST_VECTOR_AXES if is_reduced else None)
+        looks = replace(looks, vectors=vectors[:, leading])
+        known = replace(known, vectors=rows.vectors[:, leading])
+    labels = match_classes(test, model.classes)[0]
+    new = Pictures(
+        looks, test.samples.hashes, labels, test.names, test.group_keys, test.columns, test.times
+    )
+    metadata = (training.columns, training.times) if training else ({}, np.full(len(rows), np.nan))
+    old = Pictures(known, rows.hashes, rows.labels, rows.names, rows.group_keys, *metadata)
+    leaks = first_of_each(np.concatenate([copies, find_relatives(new, old, workers)]))
+    return find_families(test, looks, twins, workers).kept, leaks
 
 
 def unseen_rows(model: Model, dataset: Dataset) -> Unseen:
@@ -42,7 +95,9 @@ def unseen_rows(model: Model, dataset: Dataset) -> Unseen:
     rows = np.flatnonzero(is_test if is_test.any() else ~is_test)
     samples = dataset.samples.take(rows)
     fitted = np.isin(samples.hashes, model.rows.hashes)
-    copies = find_copies(signatures(samples, model.workers), model.rows.signatures, model.workers)
+    looks = Looks.of(samples, model.workers)
+    pairs = find_copies(looks.signatures, model.rows.signatures, model.workers)
+    copies = np.isin(np.arange(len(rows)), pairs[:, 0])
     fresh = ~fitted if is_test.any() else ~(fitted | copies)
     if not fresh.any():
         raise LookalikeError(
@@ -55,7 +110,9 @@ def unseen_rows(model: Model, dataset: Dataset) -> Unseen:
             f"{dataset.name} has none of the model's classes (it has {classes[labels[0]]!r}, the "
             f"model {model.classes[0]!r}): label its images with the model's class names."
         )
-    return Unseen(rows[fresh], labels, classes, copies[fresh], int((~fresh).sum()))
+    pairs = pairs[fresh[pairs[:, 0]]]
+    pairs[:, 0] = np.cumsum(fresh)[pairs[:, 0]] - 1
+    return Unseen(rows[fresh], labels, int((~fresh).sum()), looks.take(fresh), pairs)
 
 
 def pick_examples(model: Model, test: Evaluation, vectors: Array, training: Array) -> Examples:

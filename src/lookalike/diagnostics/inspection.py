@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from lookalike.data import SPLIT_NAMES, Dataset, Vectors
+from lookalike.selection.families import Families
 
 
 @dataclass(frozen=True)
 class Inspection:
     dataset: Dataset
     duplicates: list[list[int]]  # the rows of each set of copies
+    families: Families  # of the rows that are not a test split
 
     def to_json(self) -> dict[str, Any]:
         dataset = self.dataset
@@ -23,6 +25,7 @@ class Inspection:
             "groups": None if dataset.groups is None else len(np.unique(dataset.groups)),
             "skipped": [asdict(skipped) for skipped in dataset.skipped],
             "duplicates": [[dataset.names[row] for row in rows] for rows in self.duplicates],
+            "families": self.families.to_json(dataset),
         }
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from lookalike.data import VALIDATION, Dataset
 from lookalike.result import Evaluation
-from lookalike.selection.splits import SplitPlan
+from lookalike.selection.families import Families
+from lookalike.selection.plan import SplitPlan
 
 MOST_NAMED = 5
 
@@ -24,21 +25,27 @@ def plan_notes(dataset: Dataset, plan: SplitPlan) -> list[str]:
     if conflicts := [rows for rows in plan.duplicates if np.ptp(dataset.labels[rows])]:
         example = listed([dataset.names[row] for row in conflicts[0]])
         notes.append(f"{counted(len(conflicts), 'picture')} under two labels, such as {example}.")
-    if len(plan.shared_groups):
-        notes.append(
-            f"{counted(len(plan.shared_groups), 'test image')} in a group that also has training "
-            "images: the given splits cut through groups."
-        )
+    notes += family_notes(dataset, plan.kinship.families)
     given = dataset.splits[plan.training] == VALIDATION
     groups = plan.splitter.groups
     if (given == (plan.folds == 0)).all() and (
         leaks := np.isin(groups[given], groups[~given]).sum()
     ):
         notes.append(
-            f"{counted(leaks, 'image')} of the given validation split with a copy or a group "
+            f"{counted(leaks, 'image')} of the given validation split with a copy or a relative "
             "among the training images: --folds 5 would keep them apart."
         )
     return notes
+
+
+def family_notes(dataset: Dataset, families: Families) -> list[str]:
+    if not families.whole_classes:
+        return []
+    names = listed([dataset.classes[label] for label in families.whole_classes])
+    return [
+        f"All the {dataset.noun}s of a class seem to show one object, so its score says little "
+        f"about other objects: collect more objects, not more views, for {names}."
+    ]
 
 
 def evaluation_notes(evaluation: Evaluation) -> list[str]:

@@ -160,7 +160,7 @@ def stress(model: Model, dataset: Dataset, *, most: int | None = None, seed: int
     workers = model.workers
 
     def pictures(row: int) -> list[Image.Image]:
-        picture = _reduced(images, row, _working_side(model.features))
+        picture = _reduced(images, row, _working_side(model.features.raw))
         return [picture, *distort(picture, int(keys[row]))]
 
     def count_right(rows: slice) -> Array:
@@ -195,7 +195,7 @@ def stress(model: Model, dataset: Dataset, *, most: int | None = None, seed: int
 
 
 def _check(model: Model, dataset: Dataset, most: int | None) -> None:
-    if isinstance(model.features, GivenVectors):
+    if isinstance(model.features.raw, GivenVectors):
         raise LookalikeError(
             "stress distorts images, and this model was trained on ready-made vectors: "
             "train one on the images themselves."

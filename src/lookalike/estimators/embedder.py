@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
@@ -15,8 +16,9 @@ class Embedder(TransformerMixin, BaseEstimator):
     """Paths, PIL images or arrays in, one row for each out.
 
     `features` is "pixels", "hog", "dinov2-small", "dinov2-base", "dinov2-large", "hf:OWNER/MODEL"
-    or an ONNX file. `fit` learns nothing from the pixels: it settles `size`, if that is None, from
-    the images' sizes. Without a `fit`, the first `transform` does so, so later rows are comparable.
+    or an ONNX file; a transformer may end in "+layers". `fit` learns nothing from the pixels: it
+    settles `size`, if that is None, from the images' sizes. Without a `fit`, the first `transform`
+    does so, so later rows are comparable.
     """
 
     def __init__(
@@ -51,7 +53,8 @@ class Embedder(TransformerMixin, BaseEstimator):
     def _embed(self, X: Any, settle: bool) -> Array:
         workers = Workers.create(self.threads, self.device, self.scheduler)
         samples = self._read(X, workers, settle)
-        return self.features_.extract(samples, workers)
+        vectors = self.features_.extract(samples, workers)
+        return vectors.astype(np.float32) if vectors.dtype == np.float16 else vectors
 
     def _read(self, X: Any, workers: Workers, settle: bool) -> Samples:
         if isinstance(X, Dataset):

@@ -1,4 +1,4 @@
-"""The multiclass SVM and the softmax classifier, as a scikit-learn estimator."""
+"""The multiclass SVM, softmax and ridge, as a scikit-learn estimator."""
 
 from collections.abc import Mapping
 from numbers import Integral, Real
@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from lookalike.arrays import Array
 from lookalike.classifiers.calibration import fit_temperature, softmax
+from lookalike.classifiers.least_squares import Regression, fit_ridge
 from lookalike.classifiers.linear import linear_scores
 from lookalike.classifiers.solvers.sgd import descend
 from lookalike.classifiers.solvers.solution import LOSSES, check_c, row_weights
@@ -20,6 +21,7 @@ from lookalike.estimators.inputs import query_data, training_data
 
 SGD_STEPS = 1500
 CALIBRATION_SCORES = 2**16
+RIDGE_CALIBRATION_ROWS = 500  # each costs a triangular solve
 # The fit pushes training rows out to a margin of 1, where new rows will not be. Calibration on
 # the training rows alone would take that margin for certainty.
 LEAST_TEMPERATURE = 0.3
@@ -28,7 +30,8 @@ LEAST_TEMPERATURE = 0.3
 class LinearClassifier(ClassifierMixin, BaseEstimator):
     """f(x) = Wx + b, minimising |W|^2 / 2 + C * sum(L_i). The bias is not penalised.
 
-    loss: "softmax", or "hinge" for the sum over wrong classes of max(0, s_j - s_y + 1).
+    loss: "softmax"; "hinge" for the sum over wrong classes of max(0, s_j - s_y + 1); or "ridge" for
+        the sum of (s_j - t_j)^2 with t_j = 1 or -1, which is RidgeClassifier(alpha=1 / (2 C)).
     class_weight: None, "balanced" or {class: weight}; it multiplies `sample_weight`.
     solver: "auto" solves to the optimum; "sgd" is minibatch descent, and keeps `loss_history_`.
     tol: the certificate at which "auto" stops; by default 1e-6 for softmax, 1e-3 for hinge.
@@ -70,7 +73,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         X, labels = training_data(self, X, y)
         weights = self._row_weights(labels, sample_weight)
         problem = X, labels, len(self.classes_), self.loss, self.C
-        if self.solver == "sgd":
+        self.temperature_ = 1.0
+        if self.loss == "ridge":
+            sample = _calibration_rows(weights, len(self.classes_), RIDGE_CALIBRATION_ROWS)
+            regression = Regression(X, labels, len(self.classes_), weights, workers)
+            solution, held_out = fit_ridge(regression, self.C, sample)
+            self.temperature_ = fit_temperature(held_out, labels[sample], weights[sample])
+        elif self.solver == "sgd":
             with single_threaded_blas():
                 solution, self.loss_history_ = descend(
                     *problem,
@@ -93,7 +102,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.coef_, self.intercept_ = solution.weights, solution.bias
         self.n_iter_ = solution.iterations
         self.converged_, self.certificate_ = solution.converged, solution.certificate
-        self.temperature_ = 1.0
         if self.loss == "hinge" and len(self.classes_) > 1:
             self.temperature_ = self._hinge_temperature(X, labels, weights, workers)
         return self
@@ -108,7 +116,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> Array:
-        """softmax(scores); hinge scores are first divided by `temperature_`."""
+        """softmax(scores); hinge and ridge scores are first divided by `temperature_`."""
         return softmax(self._scores(X) / self.temperature_)
 
     def _scores(self, X: Any) -> Array:
@@ -118,10 +126,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _hinge_temperature(
         self, X: Array, labels: Array, weights: Array, workers: Workers
     ) -> float:
-        rows = np.flatnonzero(weights)
-        count = CALIBRATION_SCORES // len(self.classes_) + 1
-        if len(rows) > count:
-            rows = np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+        rows = _calibration_rows(weights, len(self.classes_), len(X))
         scores = linear_scores(X[rows], self.coef_, self.intercept_, workers)
         second, first = np.sort(scores, axis=1)[:, -2:].T
         lead = min(1.0, np.average(first - second, weights=weights[rows]))
@@ -141,9 +146,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return row_weights(weights * of_class[labels], len(labels))
 
     def _check_settings(self) -> None:
-        check_choice("loss", self.loss, LOSSES)
+        check_choice("loss", self.loss, (*LOSSES, "ridge"))
         check_choice("solver", self.solver, ("auto", "sgd"))
         check_c(self.C)
+        if self.loss == "ridge" and self.solver == "sgd":
+            raise LookalikeError('Ridge is solved in closed form: leave out solver="sgd".')
         if self.learning_rate is not None and self.solver != "sgd":
             raise LookalikeError(
                 'Only solver="sgd" has a learning_rate: set that, or leave it out.'
@@ -155,3 +162,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             if not optional and not (isinstance(value, kind) and 0 < float(value) < np.inf):
                 what = "whole number" if kind is Integral else "number"
                 raise LookalikeError(f"{name} must be a positive {what}, not {value!r}.")
+
+
+def _calibration_rows(weights: Array, n_classes: int, most: int) -> Array:
+    rows, count = np.flatnonzero(weights), min(most, CALIBRATION_SCORES // n_classes + 1)
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))

@@ -13,6 +13,7 @@ from lookalike.export.resize import framed, pixels
 from lookalike.features.backbone import Backbone
 from lookalike.features.graph import BYTE, DOUBLE, FLOAT, OPSET, Graph
 from lookalike.features.pixels import Pixels
+from lookalike.features.standardised import Standardised
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 
@@ -23,7 +24,7 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
     """Write the file. If that can't be done, the error names the best `candidates` that can."""
     g = Graph("model")
     image = g("Cast", g.input("image", BYTE, ("height", "width", 3)), to=FLOAT)
-    features = model.features
+    features = model.features.raw
     if isinstance(features, Pixels):
         vector = pixels(g, image, features)
     elif isinstance(features, Backbone):
@@ -38,13 +39,18 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
         others = [c for c in candidates if c.features != features.name]
         raise _refusal(f"{features.name} features can't be exported", others, "dinov2-small")
 
+    vector = g("Reshape", vector, [1, -1])
+    if isinstance(model.features, Standardised):
+        fitted = model.features.standardiser
+        vector = g("Mul", g("Sub", vector, fitted.mean), fitted.scale)
+        vector = vector if fitted.axes is None else g("MatMul", vector, fitted.axes.T)
     if model.classifier.votes:
         rows = model.rows.vectors
         if g.model.ByteSize() + rows.nbytes + 16 * len(rows) > MOST_BYTES:
             linear = [c for c in candidates if not c.kind.votes and c.features != "hog"]
             reason = f"These {len(rows):,} neighbours don't fit the 2 GB of an ONNX file"
             raise _refusal(reason, linear, features.name)
-    output = probabilities(g, g("Reshape", vector, [1, -1]), model)
+    output = probabilities(g, vector, model)
     exported = g.finish("probabilities", output, (len(model.classes),), DOUBLE)
     metadata = {
         "classes": json.dumps([str(label) for label in model.classes], ensure_ascii=False),

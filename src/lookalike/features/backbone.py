@@ -1,7 +1,7 @@
 """Features from a pretrained network: frame each new image, encode it, and remember the vector."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,14 @@ class Backbone(Features):
     def operations(self) -> float:
         return self.network.operations
 
+    @property
+    def is_standardised(self) -> bool:
+        return self.network != self.network.plain
+
+    @property
+    def for_likeness(self) -> Features:
+        return replace(self, network=self.network.layered)
+
     def describe(self) -> str:
         height, width = self.framing.height, self.framing.width
         size = f"{height} px" if height == width else f"{width}x{height}"
@@ -42,20 +50,25 @@ class Backbone(Features):
     def extract(self, samples: Samples, workers: Workers) -> Array:
         images = require_images(samples, self.name)
         runtime = best_runtime(self.network, workers.device)
-        cache = VectorCache(cache_name(RECIPE_VERSION, self.network, self.framing, runtime))
+        caches = {  # a pass for the layers gives the plain vector too
+            each: VectorCache(cache_name((RECIPE_VERSION, each, self.framing, runtime)), each.dtype)
+            for each in (self.network, self.network.plain)
+        }
         hashes, first, picture_of = np.unique(images.hashes, return_index=True, return_inverse=True)
-        vectors = allocate((len(images), self.network.length), np.float32)
+        vectors = allocate((len(images), self.network.length), self.network.dtype)
 
         is_cached = np.zeros(len(hashes), bool)
-        for pictures, found in cache.lookup(hashes):
+        for pictures, found in caches[self.network].lookup(hashes):
             vectors[first[pictures]] = found
             is_cached[pictures] = True
         try:
             for rows, batch in self._embed(images, np.sort(first[~is_cached]), workers):
                 vectors[rows] = batch
-                cache.add(hashes[picture_of[rows]], batch)
+                for network, cache in caches.items():
+                    cache.add(hashes[picture_of[rows]], batch[:, : network.length])
         finally:
-            cache.save()
+            for cache in caches.values():
+                cache.save()
 
         copies = np.delete(np.arange(len(images)), first)
         for block in blocks(vectors[: len(copies)]):
@@ -64,7 +77,7 @@ class Backbone(Features):
 
     def extract_once(self, samples: Samples, workers: Workers) -> Array:
         images = require_images(samples, self.name)
-        vectors = allocate((len(images), self.network.length), np.float32)
+        vectors = allocate((len(images), self.network.length), self.network.dtype)
         for rows, batch in self._embed(images, np.arange(len(images)), workers):
             vectors[rows] = batch
         return vectors

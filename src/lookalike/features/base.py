@@ -35,6 +35,21 @@ class Features(ABC):
         """Roughly, the billions of arithmetic operations that one image costs."""
         return 0
 
+    @property
+    def is_standardised(self) -> bool:
+        """Whether classifiers should get its columns on one scale: see `Standardised`."""
+        return False
+
+    @property
+    def for_likeness(self) -> "Features | None":
+        """Features at no further cost that tell one object from another, if there are such."""
+        return None
+
+    @property
+    def raw(self) -> "Features":
+        """These features before anything that was fitted to the training rows."""
+        return self
+
     @abstractmethod
     def describe(self) -> str:
         """The name and the settings that matter, for people."""
@@ -57,10 +72,19 @@ class GivenVectors(Features):
     """The user's own vectors."""
 
     length: int
+    are_layers: bool = False  # as `embed` saved them
 
     @property
     def name(self) -> str:
         return "vectors"
+
+    @property
+    def is_standardised(self) -> bool:
+        return self.are_layers
+
+    @property
+    def for_likeness(self) -> Features:
+        return self
 
     def describe(self) -> str:
         return f"vectors of {self.length} numbers"

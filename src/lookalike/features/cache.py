@@ -22,7 +22,8 @@ DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class VectorCache:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dtype: type = np.float32) -> None:
+        self.dtype = np.dtype(dtype).newbyteorder("<")
         self.name = f"{name}.sqlite"
         self.works = True
         self.unsaved: list[tuple[int, bytes]] = []
@@ -39,11 +40,11 @@ class VectorCache:
             if found:
                 present, blobs = zip(*found, strict=True)
                 positions = np.searchsorted(hashes, np.array(present, np.int64).view(np.uint64))
-                yield positions, np.frombuffer(b"".join(blobs), "<f4").reshape(len(found), -1)
+                yield positions, np.frombuffer(b"".join(blobs), self.dtype).reshape(len(found), -1)
 
     def add(self, hashes: Array, vectors: Array) -> None:
         self.unsaved += zip(
-            hashes.view(np.int64).tolist(), map(bytes, vectors.astype("<f4")), strict=True
+            hashes.view(np.int64).tolist(), map(bytes, vectors.astype(self.dtype)), strict=True
         )
         if time.monotonic() > self.saved_at + SAVE_SECONDS:
             self.save()

@@ -14,24 +14,28 @@ from lookalike.features.base import Features, GivenVectors, require_images
 from lookalike.features.framing import Framing
 from lookalike.features.hog import Hog
 from lookalike.features.networks.base import Network
-from lookalike.features.networks.hub_model import HubModel, choose_hub_model
+from lookalike.features.networks.hub_model import HubLayers, HubModel, choose_hub_model
 from lookalike.features.networks.own_encoder import choose_own_encoder, own_encoder
 from lookalike.features.networks.transformer import Transformer, choose_transformer
 from lookalike.features.pixels import Pixels
+from lookalike.features.standardised import Standardised, Standardiser
 from lookalike.features.vit.checkpoints import CHECKPOINTS
+from lookalike.features.vit.pooling import SUFFIX
 
-NAMES = ("pixels", "hog", *CHECKPOINTS, "hf:OWNER/MODEL", "FILE.onnx")
+TRANSFORMERS = [name + suffix for name in CHECKPOINTS for suffix in ("", SUFFIX)]
+NAMES = ("pixels", "hog", *TRANSFORMERS, "hf:OWNER/MODEL", "FILE.onnx")
 SMALLEST_FOR_BACKBONE = 32
 LARGEST_SIZE = 1036
 
 
-def default_features(samples: Samples) -> list[str]:
+def default_features(samples: Samples, effort: str = "normal") -> list[str]:
     """The features worth comparing on this data, weakest first."""
     if isinstance(samples, Vectors):
         return ["vectors"]
     if np.median(samples.sizes.max(axis=1)) < SMALLEST_FOR_BACKBONE:
         return ["pixels", "hog"]
-    return ["pixels", "hog", "dinov2-small"]
+    backbones = ["dinov2-small", f"dinov2-small{SUFFIX}"]
+    return backbones if effort == "quick" else ["pixels", "hog", *backbones]
 
 
 def choose_features(
@@ -41,6 +45,7 @@ def choose_features(
     size: int | None = None,
     crop: bool = False,
     float32: bool = False,
+    effort: str = "normal",
 ) -> Features:
     """Settle the defaults from the data, and fetch any weights, so that a failure comes early."""
     if name == "vectors" and isinstance(samples, Vectors):
@@ -58,8 +63,8 @@ def choose_features(
     if name.lower().endswith(".onnx"):
         return Backbone(*choose_own_encoder(Path(name).expanduser(), size, crop))
     check_choice("features", name, NAMES)
-    if name in CHECKPOINTS:
-        return Backbone(*choose_transformer(name, images, size, crop, float32))
+    if name in TRANSFORMERS:
+        return Backbone(*choose_transformer(name, images, size, crop, float32, effort))
     return (Pixels if name == "pixels" else Hog).suited_to(images, size)
 
 
@@ -67,11 +72,18 @@ def restore_features(settings: dict[str, Any], arrays: dict[str, Array]) -> Feat
     """The inverse of `Features.state`. It reads no weights."""
     fields = dict(settings)
     kind = fields.pop("kind")
+    if kind == "standardised":
+        fitted = Standardiser(arrays["mean"], arrays["scale"], arrays.get("axes"))
+        return Standardised(restore_features(fields["base"], arrays), fitted)
     if "framing" not in fields:
         plain: dict[str, type[Features]] = {"vectors": GivenVectors, "pixels": Pixels, "hog": Hog}
         return plain[kind](**fields)
     framing = Framing(**fields.pop("framing"))
     if kind == "onnx":
         return Backbone(own_encoder(arrays["encoder"].tobytes(), **fields), framing)
-    networks: dict[str, type[Network]] = {"dinov2": Transformer, "hf": HubModel}
+    networks: dict[str, type[Network]] = {
+        "dinov2": Transformer,
+        "hf": HubModel,
+        "hf+layers": HubLayers,
+    }
     return Backbone(networks[kind](**fields), framing)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
@@ -70,24 +70,34 @@ class Cuda(Runtime):
 
 class X86(Runtime):
     def can_run(self, network: Network, device: str) -> bool:
-        if (spec := network.int8_spec) is None:
+        if network.transformer is None:
             return False
         from lookalike.features.vit.runtimes import x86
 
         with _loading:
-            return x86.can_run(spec)
+            return x86.can_run(*network.transformer)
 
     def load(self, network: Network, framing: Framing) -> Encoder:
         from lookalike.features.vit.runtimes import x86
 
         if not self.can_run(network, "cpu"):  # a cluster's worker may have another CPU
             return OnnxRuntime().load(network, framing)
+        assert network.transformer
+        recipe = network.transformer[1]
         packed = built_once(
-            (network, source_key(x86.__name__)),
+            (network.plain, source_key(x86.__name__), x86.layout()),
             ".x86",
-            lambda: safetensors.numpy.save(x86.pack(network.weights())),
+            lambda: safetensors.numpy.save(x86.pack(network.weights(), recipe)),
         )
-        return x86.Int8Transformer(safetensors.numpy.load(packed))
+        return x86.Int8Transformer(safetensors.numpy.load(packed), recipe)
+
+    def embed(
+        self, network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str
+    ) -> Iterator[Array]:
+        if workers.client is not None or len(batches) > 1:
+            return super().embed(network, framing, batches, workers, step)
+        encoder: Any = load_encoder(network, framing, self)  # the threads share each image
+        return iter([encoder(framing.stack(batches[0]), workers)])
 
 
 class OnnxRuntime(Runtime):

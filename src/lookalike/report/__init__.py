@@ -5,4 +5,4 @@ browser draws every name as text and has nothing to fetch.
 """
 
 from lookalike.report.neighbors_picture import save_neighbors_picture
-from lookalike.report.pages import render_report, render_stress
+from lookalike.report.pages import render_inspection, render_report, render_stress

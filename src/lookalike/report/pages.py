@@ -1,4 +1,4 @@
-"""report.html and stress.html: choosing what to show."""
+"""The pages of a run, a stress test and an inspection: choosing what to show."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,9 @@ from PIL import Image
 from lookalike.arrays import Array
 from lookalike.classifiers.linear import LinearModel
 from lookalike.compute.workers import Workers
-from lookalike.data import Images
+from lookalike.data import SPLIT_NAMES
+from lookalike.diagnostics.inspection import Inspection
+from lookalike.diagnostics.notes import family_notes
 from lookalike.diagnostics.stress import Stress
 from lookalike.model import Model
 from lookalike.report.confusion import arrange_confusion
@@ -23,10 +25,13 @@ from lookalike.report.thumbnails import (
     thumbnails,
 )
 from lookalike.result import Evaluation, Result
+from lookalike.selection.families import Families
+from lookalike.selection.linkage import members
 
 MOST_CARDS = 18  # mistakes, and suspect labels
 MOST_COPIES = 8  # leaks, and sets of duplicates
 MOST_IN_SET = 4
+MOST_IN_FAMILY = 8
 MOST_TEMPLATES = 100
 MOST_SKIPPED = 50
 SURE = 0.9
@@ -64,6 +69,8 @@ def render_report(result: Result, workers: Workers) -> str:
     copies = _telling_duplicates(result)
     large = [suspect.row for suspect in suspects]
     small = [row for rows in (*leaks, *copies) for row in rows[:MOST_IN_SET]]
+    families = _telling_families(result.families)
+    small += [row for rows in families for row in rows[:MOST_IN_FAMILY]]
     tested = {}
     if test:
         answers, confusion = Answers.of(test), arrange_confusion(test)
@@ -86,13 +93,16 @@ def render_report(result: Result, workers: Workers) -> str:
         result=result,
         data=dataset,
         test=test,
-        noun="image" if isinstance(dataset.samples, Images) else "vector",
+        noun=dataset.noun,
         label_of=lambda row: str(dataset.classes[dataset.labels[row]]),
         tuning=tuning_plots(result),
         suspects=suspects,
         leaks=leaks,
         copies=copies,
+        families=families,
         most_in_set=MOST_IN_SET,
+        most_in_family=MOST_IN_FAMILY,
+        side_of=lambda row: "test" if row in result.plan.test else "training",
         skipped=dataset.skipped[:MOST_SKIPPED],
         templates=_class_templates(result.model),
         large=thumbnails(dataset.samples, large, LARGE_SIDE, workers),
@@ -100,6 +110,36 @@ def render_report(result: Result, workers: Workers) -> str:
         side=largest_side(dataset.samples),
         **tested,
     )
+
+
+def render_inspection(inspection: Inspection, workers: Workers) -> str:
+    dataset, families = inspection.dataset, _telling_families(inspection.families)
+    copies = inspection.duplicates[: 3 * MOST_COPIES]
+    small = [row for rows in (*families, *copies) for row in rows[:MOST_IN_FAMILY]]
+    return render(
+        "inspection.html",
+        inspection=inspection,
+        data=dataset,
+        families=families,
+        copies=copies,
+        notes=family_notes(dataset, inspection.families),
+        label_of=lambda row: str(dataset.classes[dataset.labels[row]]),
+        side_of=lambda row: SPLIT_NAMES[dataset.splits[row]],
+        most_in_family=MOST_IN_FAMILY,
+        small=thumbnails(dataset.samples, small, affordable_side(dataset.samples, small), workers),
+        side=largest_side(dataset.samples),
+    )
+
+
+def _telling_families(families: Families) -> list[list[int]]:
+    """From the largest down to middling ones, each with its rows spread over its whole length."""
+    ranked = sorted(members(families.shown) if families.evidence else [], key=len, reverse=True)
+    picked = ranked[:: 1 + len(ranked) // (2 * MOST_COPIES)][:MOST_COPIES]
+    steps = [max(1, len(rows) // MOST_IN_FAMILY) for rows in picked]
+    return [
+        [row for first in range(step) for row in rows[first::step]]
+        for rows, step in zip(picked, steps, strict=True)
+    ]
 
 
 def _telling_duplicates(result: Result) -> list[list[int]]:

@@ -40,6 +40,7 @@ class Grid:
     kinds: tuple[type[Classifier], ...]
     asked: Asked = field(default_factory=dict)
     measure: str = "accuracy"
+    is_named: bool = True  # whether the user chose the kinds
 
     def __post_init__(self) -> None:
         check_choice("--measure", self.measure, MEASURES)

@@ -17,6 +17,7 @@ from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples
 from lookalike.data.images.resize import resample
 from lookalike.neighbors import NeighborIndex
+from lookalike.selection.linkage import first_of_each, sharing
 
 SIDE = 16
 COLOUR_SIDE = 4
@@ -40,14 +41,15 @@ _CODE_SCALE = 256  # byte levels for a unit of distance
 _SLAB = 2048
 
 
-def find_duplicates(samples: Samples, workers: Workers) -> Array:
+def find_duplicates(samples: Samples, workers: Workers, signed: Array | None = None) -> Array:
     """Pairs of rows (m, 2), enough to connect each set of exact or near copies."""
     _, first, which = np.unique(samples.hashes, return_index=True, return_inverse=True)
     later = np.flatnonzero(first[which] != np.arange(len(samples)))
     exact = np.column_stack([first[which[later]], later])
     if not isinstance(samples, Images):
         return exact
-    distinct = signatures(samples, workers)[first]  # in order of hash, whatever the files' names
+    signed = signatures(samples, workers) if signed is None else signed
+    distinct = signed[first]  # in order of hash, whatever the files' names
     near = np.sort(first[_near_pairs(distinct, distinct, workers)], axis=1)
     return np.concatenate([exact, np.unique(near, axis=0)])
 
@@ -70,32 +72,15 @@ def signatures(samples: Samples, workers: Workers) -> Array:
 
 
 def find_copies(signatures: Array, known_signatures: Array, workers: Workers) -> Array:
-    """Which signatures are those of copies of a known one."""
-    is_copy = np.zeros(len(signatures), bool)
+    """(m, 2): the signatures that are those of copies, each with its original among the known."""
     if signatures.shape[1] != known_signatures.shape[1]:
-        return is_copy
+        return np.empty((0, 2), np.intp)
     if signatures.shape[1] == 8:
-        return np.isin(signatures.view("<u8")[:, 0], known_signatures.view("<u8")[:, 0])
+        return sharing(signatures.view("<u8")[:, 0], known_signatures.view("<u8")[:, 0])
     as_records = np.ascontiguousarray(known_signatures).view(f"V{signatures.shape[1]}")
-    distinct = known_signatures[np.unique(as_records, return_index=True)[1]]
-    is_copy[_near_pairs(signatures, distinct, workers)[:, 0]] = True
-    return is_copy
-
-
-def connect(count: int, pairs: Array, groups: Array | None = None) -> Array:
-    """For each row, the first row that a chain of pairs and shared groups links it to."""
-    if groups is not None:
-        _, first, which = np.unique(groups, return_index=True, return_inverse=True)
-        pairs = np.concatenate([pairs, np.column_stack([first[which], np.arange(count)])])
-    root = np.arange(count)
-    while True:
-        ends = root[pairs]
-        ends = ends[ends[:, 0] != ends[:, 1]]
-        if not len(ends):
-            return root
-        np.minimum.at(root, ends.max(axis=1), ends.min(axis=1))
-        while (root[root] != root).any():
-            root = root[root]
+    distinct = np.unique(as_records, return_index=True)[1]
+    pairs = first_of_each(_near_pairs(signatures, known_signatures[distinct], workers))
+    return np.column_stack([pairs[:, 0], distinct[pairs[:, 1]]])
 
 
 def _near_pairs(queries: Array, known: Array, workers: Workers) -> Array:

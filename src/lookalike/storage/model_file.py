@@ -19,7 +19,7 @@ from lookalike.errors import LookalikeError
 from lookalike.features import restore_features
 from lookalike.model import Model, TrainingRows
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FEATURES = "features."
 
 
@@ -36,6 +36,7 @@ def write_model(model: Model, path: Path) -> None:
             "calibration": asdict(classifier.calibration),
             "unknown_distance": model.unknown_distance,
             "white": model.white,
+            "independent": model.independent,
             "vector_type": rows.vectors.dtype.name,
         }
     )
@@ -44,11 +45,13 @@ def write_model(model: Model, path: Path) -> None:
         "labels": rows.labels.astype(np.int64),
         "hashes": rows.hashes,
         "signatures": rows.signatures,
+        "palettes": rows.palettes if rows.palettes.size else None,
+        "groups": rows.group_keys,
         "names": np.frombuffer(json.dumps(list(rows.names)).encode(), np.uint8),
         **{name: getattr(classifier, name) for name in classifier.tensors},
         **{FEATURES + name: array for name, array in feature_arrays.items()},
     }
-    tensors = {name: contiguous(array) for name, array in arrays.items()}
+    tensors = {name: contiguous(array) for name, array in arrays.items() if array is not None}
     metadata = {
         "format": "lookalike",
         "version": str(FORMAT_VERSION),
@@ -86,6 +89,9 @@ def read_model(path: Path, workers: Workers) -> Model:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise damaged from error
+    features = settings.pop("features")
+    if metadata["version"] == "1" and features["kind"] == "dinov2":
+        features["coarse"] = not features["float32"]
     feature_arrays = {
         name.removeprefix(FEATURES): array
         for name, array in tensors.items()
@@ -95,13 +101,15 @@ def read_model(path: Path, workers: Workers) -> Model:
     state = settings.pop("params") | {name: tensors[name] for name in kind.tensors}
     return Model(
         classifier=kind(**state, calibration=Calibration(**settings.pop("calibration"))),
-        features=restore_features(settings.pop("features"), feature_arrays),
+        features=restore_features(features, feature_arrays),
         rows=TrainingRows(
             tensors["vectors"],
             tensors["labels"].astype(np.intp, copy=False),
             tensors["hashes"],
             tensors["signatures"],
             json.loads(tensors["names"].tobytes()),
+            tensors.get("palettes", tensors["signatures"][:, :0]),
+            tensors.get("groups"),
         ),
         workers=workers,
         **settings,

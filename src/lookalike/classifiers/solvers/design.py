@@ -8,6 +8,7 @@ import numpy as np
 
 from lookalike.arrays import Array, allocate, blocks, padded, spans
 from lookalike.classifiers.solvers import tiles
+from lookalike.classifiers.solvers.solution import NOT_FINITE
 from lookalike.compute.pca import Spectrum, add_up, eigenpairs, gram, principal_axes
 from lookalike.compute.workers import Workers
 from lookalike.errors import LookalikeError
@@ -32,8 +33,6 @@ MOST_TILED_CLASSES = 100  # with more, BLAS repays the copy that it makes
 PASSES_A_FIT = 20
 QUICK_FIT = 30  # iterations, within which most fits end
 ITERATION_OVERHEAD = 5e6  # the multiplications that take as long as an iteration's Python
-
-NOT_FINITE = "The vectors hold NaN, infinity or values too large to multiply: mend or scale them."
 
 
 class Design:

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lookalike.arrays import Array, spans
-from lookalike.classifiers.solvers.design import NOT_FINITE, Problem, squared_weights
+from lookalike.classifiers.solvers.design import Problem, squared_weights
+from lookalike.classifiers.solvers.solution import NOT_FINITE
 from lookalike.classifiers.solvers.tiles import prefetch
 from lookalike.compute.jit import kernel
 from lookalike.errors import LookalikeError

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from lookalike.arrays import Array, allocate
 from lookalike.classifiers.solvers.design import Design
 from lookalike.classifiers.solvers.fitting import Fit, run_together
-from lookalike.classifiers.solvers.solution import LOSSES, Solution, check_c, row_weights
+from lookalike.classifiers.solvers.solution import LOSSES, Solution, check_c, ladder, row_weights
 from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.errors import check_choice
 
@@ -26,7 +27,7 @@ PATIENCE = 2
 
 
 def walk_c(
-    X: Array,
+    X: Array | Sequence[Array],
     y: Array,
     n_classes: int,
     folds: Array,
@@ -42,11 +43,12 @@ def walk_c(
     Each fold f >= 0 is scored by a fit to the other rows. `criterion(C, scores)` gets the scores of
     the rows with folds >= 0, in order, and returns a tuple that is higher for a better C, or None
     to end the walk. Without `values`, C steps through 1 and 3 times the powers of ten.
+    `X` may be a list of vectors that the folds take in turn; the starts then suit the first.
     """
     check_choice("loss", loss, LOSSES)
     for C in values or ():
         check_c(C)
-    weights = row_weights(sample_weight, len(X))
+    weights = row_weights(sample_weight, len(y))
     report = workers.progress or (lambda *_: None)
     step, expected = f"Tuning C for the {loss} loss", len(values) if values else USUAL_STEPS
     report(step, 0, expected)
@@ -65,7 +67,7 @@ def walk_c(
 class _Path:
     def __init__(
         self,
-        X: Array,
+        X: Array | Sequence[Array],
         y: Array,
         n_classes: int,
         folds: Array,
@@ -77,8 +79,14 @@ class _Path:
         self.loss, self.workers = loss, workers
         self.scored = np.flatnonzero(folds >= 0)
         names = np.unique(folds[self.scored])
-        self.design = Design(X, n_classes, workers, fits=len(names) * steps)
-        self.fits = [Fit(self.design, y, weights, n_classes, folds != name) for name in names]
+        views = [X] if isinstance(X, np.ndarray) else X
+        fits = len(names) // len(views) * steps
+        designs = list(workers.map(lambda view: Design(view, n_classes, workers, fits=fits), views))
+        self.design, self.first_view = designs[0], slice(0, None, len(views))
+        self.fits = [
+            Fit(design, y, weights, n_classes, folds != name)
+            for design, name in zip(cycle(designs), names)
+        ]
         self.places = [np.flatnonzero(folds[self.scored] == name) for name in names]
         self.labels = y[self.scored]
         self.scale = (self.design.variance or 1) * weights.mean()
@@ -107,20 +115,22 @@ class _Path:
         for inner in sorted(self.trail)[2:-2]:  # the walk only goes on from its ends
             del self.trail[inner]
         self.right[C] = scores.argmax(axis=1) == self.labels
-        self.starts[C] = Solution(*self.design.to_input(np.mean(self.trail[C], axis=0)))
+        self.starts[C] = Solution(
+            *self.design.to_input(np.mean(self.trail[C][self.first_view], axis=0))
+        )
         return scores
 
     def candidates(self) -> Iterator[float]:
         """Upwards while that may help; then downwards while the smallest value is the best."""
         first = round(2 * math.log10(FIRST[self.loss] / self.scale))
         for rung in range(first, first + MOST_STEPS_UP + 1):
-            yield _ladder(rung)
+            yield ladder(rung)
             if self._past_the_best():
                 break
         for rung in range(first - 1, first - MOST_STEPS_DOWN - 1, -1):
             if self._best() != min(self.verdicts):
                 break
-            yield _ladder(rung)
+            yield ladder(rung)
 
     def _best(self) -> float:
         return max(self.verdicts, key=self.verdicts.__getitem__)
@@ -137,8 +147,3 @@ class _Path:
         best, last = self.right[self._best()], self.right[tried[-1]]
         lost, won = np.count_nonzero(best & ~last), np.count_nonzero(last & ~best)
         return bool(idle >= PATIENCE or (idle and lost - won > 2 * math.sqrt(lost + won)))
-
-
-def _ladder(rung: int) -> float:
-    """..., 0.1, 0.3, 1, 3, 10, ... with 1 at rung 0."""
-    return float(f"{3 if rung % 2 else 1}e{rung // 2}")

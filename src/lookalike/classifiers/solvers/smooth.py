@@ -12,7 +12,8 @@ import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.classifiers.solvers.descent import Memory, Preconditioner, search_line
-from lookalike.classifiers.solvers.design import NOT_FINITE, Problem, squared_weights
+from lookalike.classifiers.solvers.design import Problem, squared_weights
+from lookalike.classifiers.solvers.solution import NOT_FINITE
 from lookalike.classifiers.solvers.terms import Block, Terms
 from lookalike.errors import LookalikeError
 

@@ -9,6 +9,7 @@ from lookalike.arrays import Array
 from lookalike.errors import LookalikeError
 
 LOSSES = ("hinge", "softmax")
+NOT_FINITE = "The vectors hold NaN, infinity or values too large to multiply: mend or scale them."
 
 
 @dataclass(frozen=True)
@@ -36,3 +37,8 @@ def row_weights(sample_weight: Array | None, n: int) -> Array:
     if not weights.any():
         raise LookalikeError("Every row's weight is zero: give some row a positive weight.")
     return weights
+
+
+def ladder(rung: int) -> float:
+    """..., 0.1, 0.3, 1, 3, 10, ... with 1 at rung 0."""
+    return float(f"{3 if rung % 2 else 1}e{rung // 2}")

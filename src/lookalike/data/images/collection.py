@@ -104,6 +104,10 @@ class Images:
         return self._survey.sizes[self._rows]
 
     @property
+    def times(self) -> Array:
+        return self._survey.times[self._rows]
+
+    @property
     def grey(self) -> bool:
         return not self._survey.coloured[self._rows].any()
 

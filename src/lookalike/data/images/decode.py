@@ -1,10 +1,12 @@
 """The one decoding function: a file, a PIL image or an array, to upright pixels."""
 
 import io
+import math
 import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -56,6 +58,7 @@ class Decoded(NamedTuple):
     image: Image.Image | Array  # mode L or RGB; or (h, w, c) values that `to_bytes` must finish
     size: tuple[int, int]  # the upright height and width at full size
     scan: bytes = b""  # of a JPEG decoded reduced: its compressed data, which holds the rest
+    time: float = math.nan  # of capture, in seconds
 
     @property
     def pixels(self) -> Array:
@@ -145,10 +148,12 @@ def _decode_file(data: bytes, at_least: int | None) -> Decoded:
     is_bare = is_jpeg and not image.info.keys() & {"exif", "xmp"}
     orientation = 1 if is_bare else _orientation(image)
     decoded = _finish(image, orientation)
+    if "exif" in image.info:
+        decoded = decoded._replace(time=_capture_time(image))
     if not reduced:
         return decoded
     size = (width, height) if orientation >= 5 else (height, width)
-    return Decoded(decoded.image, size, data[body:])
+    return decoded._replace(size=size, scan=data[body:])
 
 
 def _orientation(image: Image.Image) -> int:
@@ -156,6 +161,13 @@ def _orientation(image: Image.Image) -> int:
         if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _UPRIGHT:
             return int(orientation)
     return 1
+
+
+def _capture_time(image: Image.Image) -> float:
+    with suppress(Exception):
+        text = image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+        return (datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S") - datetime.min).total_seconds()
+    return math.nan
 
 
 def _finish(image: Image.Image, orientation: int) -> Decoded:

@@ -32,6 +32,7 @@ class Survey(NamedTuple):
     hashes: Array  # (n,) uint64
     sizes: Array  # (n, 2): height and width
     coloured: Array  # (n,) bool
+    times: Array  # (n,): of capture, in seconds, or NaN
     previews: Array  # (n, h, w, 1 or 3) uint8; each fills the top left of its slot
 
     @classmethod
@@ -40,6 +41,7 @@ class Survey(NamedTuple):
             np.empty(count, np.uint64),
             np.empty((count, 2), np.intp),
             np.empty(count, bool),
+            np.full(count, np.nan),
             allocate((count, *slot), np.uint8),
         )
 
@@ -56,7 +58,7 @@ class Survey(NamedTuple):
         return type(self)(*(column[rows] for column in self))
 
     def put(self, rows: Any, part: "Survey") -> None:
-        self.hashes[rows], self.sizes[rows], self.coloured[rows] = part[:3]
+        self.hashes[rows], self.sizes[rows], self.coloured[rows], self.times[rows] = part[:4]
         self.previews[rows, : part.previews.shape[1], : part.previews.shape[2]] = part.previews
 
 
@@ -151,6 +153,7 @@ def _with_room(survey: Survey, filled: int, needed: tuple[int, ...]) -> Survey:
 def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
     found = _Findings()
     parts: list[tuple[list[int], Survey]] = []
+    times = np.full(len(sources), np.nan)
     small_files: dict[int, bytes] = {}
     small_pixels: dict[tuple[int, ...], dict[int, Array]] = {}  # by shape, to be surveyed together
 
@@ -165,6 +168,7 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
         except Unreadable as error:
             found.reasons[position] = str(error)
             return
+        times[position] = decoded.time
         pixels = to_bytes(pixels, white or (extent.white() if extent else 255))
         if max(decoded.size) <= PREVIEW_SIDE:
             small_pixels.setdefault(pixels.shape, {})[position] = pixels
@@ -194,7 +198,7 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
     for alike in small_pixels.values():
         parts.append((list(alike), _survey_alike(np.array(list(alike.values())))))
     readable = [position for position in range(len(sources)) if position not in found.reasons]
-    found.survey = Survey.merge(len(sources), parts).take(readable)
+    found.survey = Survey.merge(len(sources), parts)._replace(times=times).take(readable)
     return found
 
 
@@ -204,7 +208,7 @@ def _survey_alike(stack: Array, pictures: Sequence[Image.Image] = ()) -> Survey:
     sizes = np.full((len(stack), 2), stack.shape[1:3])
     if max(stack.shape[1:3]) > PREVIEW_SIDE:
         stack = np.array([_preview(picture) for picture in pictures or map(picture_of, stack)])
-    return Survey(np.array(hashes, np.uint64), sizes, coloured, stack)
+    return Survey(np.array(hashes, np.uint64), sizes, coloured, np.full(len(stack), np.nan), stack)
 
 
 def _identify(stack: Array) -> tuple[list[int], Array]:

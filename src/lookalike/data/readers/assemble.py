@@ -12,7 +12,7 @@ from lookalike.arrays import Array
 from lookalike.data.dataset import Dataset, Names, Options, Samples, Skipped
 from lookalike.data.images.collection import Images
 from lookalike.data.images.decode import Source
-from lookalike.data.labels import TRAIN, encode_groups, encode_labels, label_column, settle_splits
+from lookalike.data.labels import TRAIN, encode_labels, group_keys, label_column, settle_splits
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
 
@@ -30,14 +30,24 @@ class Listing:
     labels: list[Any] = field(default_factory=list)
     splits: list[int] = field(default_factory=list)
     groups: list[Any] = field(default_factory=list)
+    others: list[dict[str, Any]] = field(default_factory=list)  # each row's other cells
     skipped: list[Skipped] = field(default_factory=list)
 
-    def add(self, source: Source, name: str, label: Any, split: int, group: Any = None) -> None:
+    def add(
+        self,
+        source: Source,
+        name: str,
+        label: Any,
+        split: int,
+        group: Any = None,
+        others: dict[str, Any] | None = None,
+    ) -> None:
         self.sources.append(source)
         self.names.append(name)
         self.labels.append(label)
         self.splits.append(split)
         self.groups.append(group)
+        self.others.append(others or {})
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class Part:
     names: Array | None = None
     hashes: Array | None = None
     groups: Array | None = None
+    others: dict[str, Array] = field(default_factory=dict)
 
 
 def from_listing(listing: Listing, options: Options) -> Dataset:
@@ -76,9 +87,13 @@ def from_listing(listing: Listing, options: Options) -> Dataset:
         [classes[index] for index in present],
         [listing.names[row] for row in kept] if reasons else listing.names,
         splits[kept],
-        encode_groups(listing.groups)[kept] if has_groups else None,
+        group_keys(listing.groups)[kept] if has_groups else None,
         skipped,
         listing.layout,
+        columns={
+            name: group_keys([row.get(name) for row in listing.others])[kept]
+            for name in dict.fromkeys(name for row in listing.others for name in row)
+        },
     )
 
 
@@ -110,8 +125,13 @@ def from_parts(
         *encode_labels(np.concatenate(columns)),
         names,
         settle_splits(np.repeat([part.split for part in parts], counts)),
-        None if groups is None else encode_groups(groups),
+        None if groups is None else group_keys(groups),
         layout=layout,
+        columns={
+            name: group_keys(other)
+            for name in parts[0].others
+            if (other := _join([part.others.get(name) for part in parts])) is not None
+        },
     )
 
 

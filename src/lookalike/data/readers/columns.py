@@ -8,6 +8,7 @@ from lookalike.data.labels import SPLIT_NAMES, NoLabelsError, clean, split_named
 from lookalike.errors import LookalikeError
 
 MOST_LISTED = 30
+MOST_OTHERS = 100  # columns that are kept as clues to families
 
 # For each role, ranks of names: a column of an earlier rank wins, and two of one rank are a tie.
 _RANKS = {
@@ -100,6 +101,11 @@ def choose_columns(
                 f"give --{role}-column one of {listed}.{vectors}"
             )
     return chosen
+
+
+def other_columns(header: Sequence[str], chosen: dict[str, int]) -> dict[str, int]:
+    others = [(name, i) for i, name in enumerate(header) if name and i not in chosen.values()]
+    return dict(others[:MOST_OTHERS])
 
 
 def split_in(cell: Any, place: str) -> int:

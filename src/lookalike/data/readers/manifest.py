@@ -11,7 +11,13 @@ from lookalike.data.dataset import Options, Skipped
 from lookalike.data.files import MISSING, Tree, content
 from lookalike.data.labels import TRAIN, clean, split_mentioned
 from lookalike.data.readers.assemble import Listing
-from lookalike.data.readers.columns import NotAManifestError, choose_columns, roles_named, split_in
+from lookalike.data.readers.columns import (
+    NotAManifestError,
+    choose_columns,
+    other_columns,
+    roles_named,
+    split_in,
+)
 from lookalike.data.readers.folders import has_picture_suffix
 from lookalike.data.readers.locate import Locator
 from lookalike.errors import LookalikeError
@@ -45,6 +51,7 @@ def _list_rows(listing: Listing, tree: Tree, name: str, options: Options) -> Non
     with_paths = [i for i in range(len(header)) if any(has_picture_suffix(c[i]) for c in sample)]
     columns = choose_columns(header, values, with_paths, options.columns, name, options.labelled)
     locator, split = Locator(name, tree[name], tree), split_mentioned(name)
+    others = other_columns(header, columns)
     for line, cells in rows:
         place = f"Line {line} of {name}"
         row = {role: cells[column] for role, column in columns.items()}
@@ -64,7 +71,10 @@ def _list_rows(listing: Listing, tree: Tree, name: str, options: Options) -> Non
             listing.skipped.append(Skipped(f"{name}, line {line}", "names no image"))  # a total
         elif not options.exclusions.match(path):
             group = row.get("group", "")
-            listing.add(file, path, label, split or TRAIN, None if group in _BLANKS else group)
+            rest = {name: cells[i] for name, i in others.items() if cells[i] not in _BLANKS}
+            listing.add(
+                file, path, label, split or TRAIN, None if group in _BLANKS else group, rest
+            )
 
 
 def _read_table(data: bytes, name: str, asked: dict[str, str]) -> tuple[list[str], list[_Row]]:

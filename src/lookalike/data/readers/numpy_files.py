@@ -4,6 +4,7 @@ import io
 import math
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -13,7 +14,7 @@ from numpy.lib import format as npy
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.dataset import Dataset, Options
+from lookalike.data.dataset import MADE_BY, Dataset, Options
 from lookalike.data.files import File, Spool, Tree, content, size_of, suffix_of
 from lookalike.data.labels import TRAIN, NoLabelsError, split_named
 from lookalike.data.readers.archives import DAMAGE, check_expansion, data_offset
@@ -34,12 +35,14 @@ def read_numpy_files(tree: Tree, source: str, options: Options) -> Dataset:
     """One data set from arrays named like x_train and y_train, as files or inside an .npz."""
     found: dict[int, dict[str, tuple[str, Array]]] = {}
     every: dict[str, Array] = {}
+    others: dict[int, dict[str, Array]] = {}
     for name, file in tree.items():
         stem = Path(name).stem
         for key, array in read_arrays(file, name).items():
             folder = Path(name).parent.name
             every[key if len(tree) == 1 else f"{name}:{key}"] = array
             role, split = _meaning(key, [stem, folder] if len(tree) > 1 else [])
+            others.setdefault(split, {})[_unsplit(key)] = array
             if role is None:
                 continue
             label = key if len(tree) == 1 or key == stem else f"{stem}:{key}"
@@ -49,6 +52,7 @@ def read_numpy_files(tree: Tree, source: str, options: Options) -> Dataset:
                 raise LookalikeError(
                     f"Both {other[0]} and {label} in {source} could be the {role}: keep one."
                 )
+    made_by = str(every.pop(MADE_BY, ""))
     if len(every) == 1:
         found = {TRAIN: {"values": next(iter(every.items()))}}
     elif list(every) == ["arr_0", "arr_1"]:  # np.savez(file, x, y)
@@ -58,8 +62,11 @@ def read_numpy_files(tree: Tree, source: str, options: Options) -> Dataset:
             f"{source} holds {', '.join(every) or 'no arrays'}: "
             "name the arrays x and y, or x_train, y_train, x_test and y_test."
         )
-    parts = [_part(roles, split, source, options) for split, roles in sorted(found.items())]
-    return from_parts(parts, "NumPy arrays", options)
+    parts = [
+        _part(roles, others.get(split, {}), split, source, options)
+        for split, roles in sorted(found.items())
+    ]
+    return replace(from_parts(parts, "NumPy arrays", options), made_by=made_by)
 
 
 def _meaning(key: str, context: list[str]) -> tuple[str | None, int]:
@@ -69,7 +76,18 @@ def _meaning(key: str, context: list[str]) -> tuple[str | None, int]:
     return roles[0] if len(roles) == 1 else None, splits[0] if splits else TRAIN
 
 
-def _part(roles: dict[str, tuple[str, Array]], split: int, source: str, options: Options) -> Part:
+def _unsplit(key: str) -> str:
+    """`patient` for `patient_train`."""
+    return "_".join(word for word in key.split("_") if split_named(word) is None)
+
+
+def _part(
+    roles: dict[str, tuple[str, Array]],
+    others: dict[str, Array],
+    split: int,
+    source: str,
+    options: Options,
+) -> Part:
     name, values = roles["values"]
     columns: dict[str, Any] = {role: array for role, (_, array) in roles.items()}
     if not options.labelled:
@@ -81,7 +99,21 @@ def _part(roles: dict[str, tuple[str, Array]], split: int, source: str, options:
         )
     if "hashes" in columns and columns["hashes"].dtype != np.uint64:
         del columns["hashes"]  # someone else's
-    return Part(name, split=split, **columns)
+    if asked := options.columns.get("group"):
+        if asked not in others:
+            raise LookalikeError(
+                f"{source} has no array {asked!r} beside {name}: "
+                f"give --group-column one of {', '.join(others)}."
+            )
+        columns["groups"] = others[asked]
+    others = {
+        key: array
+        for key, array in others.items()
+        if array.shape == values.shape[:1]
+        and array.dtype.kind in "iuUS"
+        and _meaning(key, [])[0] is None
+    }
+    return Part(name, split=split, others=others, **columns)
 
 
 def read_arrays(file: File, name: str) -> dict[str, Array]:

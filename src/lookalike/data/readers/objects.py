@@ -68,11 +68,16 @@ def read_objects(samples: Any, labels: Any, options: Options) -> Dataset:
     if not hasattr(labels, "__array__"):
         labels = as_list(labels)
     if (array := as_array(samples)) is not None:
-        return from_parts([Part("x", array, labels)], "arrays", options)
+        return from_parts([Part("x", array, labels, groups=options.groups)], "arrays", options)
     samples, labels = as_list(samples), label_column(labels)
     if len(samples) != len(labels):
         raise LookalikeError(
             f"There are {len(samples):,} images but {len(labels):,} labels: give one for each."
+        )
+    groups = [None] * len(samples) if options.groups is None else options.groups
+    if len(groups) != len(samples):
+        raise LookalikeError(
+            f"There are {len(samples):,} images but {len(groups):,} groups: give one for each."
         )
     paths = {row: Path(s).absolute() for row, s in enumerate(samples) if is_path(s)}
     root = os.path.commonpath({path.parent for path in paths.values()}) if paths else ""
@@ -81,7 +86,9 @@ def read_objects(samples: Any, labels: Any, options: Options) -> Dataset:
         name = printable(paths[row].relative_to(root).as_posix()) if row in paths else f"x[{row}]"
         sample = sample.read() if is_open_file(sample) else sample
         if not options.exclusions.match(name):
-            listing.add(str(paths[row]) if row in paths else sample, name, label, TRAIN)
+            listing.add(
+                str(paths[row]) if row in paths else sample, name, label, TRAIN, groups[row]
+            )
     return from_listing(listing, options)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from lookalike.data.files import File, Spool, Tree, content, size_of
 from lookalike.data.labels import TRAIN, split_mentioned
 from lookalike.data.readers.archives import check_expansion
 from lookalike.data.readers.assemble import Listing, from_listing
-from lookalike.data.readers.columns import choose_columns, split_in
+from lookalike.data.readers.columns import choose_columns, other_columns, split_in
 from lookalike.data.readers.locate import Locator
 from lookalike.errors import LookalikeError, import_extra
 
@@ -41,6 +42,11 @@ def _list_rows(listing: Listing, spool: Spool, tree: Tree, name: str, options: O
 
     encoded = [i for i, field in enumerate(schema) if "binary" in str(field.type)]
     columns = choose_columns(schema.names, values, encoded, options.columns, name, options.labelled)
+    others = {
+        column: values(i)
+        for column, i in other_columns(schema.names, columns).items()
+        if re.fullmatch(r"u?int\d+|(large_)?string|dictionary.*", str(schema[i].type))
+    }
     image_column = schema.names[columns.pop("image")]
     cells = {role: _with_names(values(i), schema, schema.names[i]) for role, i in columns.items()}
     batches = table.iter_batches(_ROWS_AT_ONCE, columns=[image_column], use_threads=False)
@@ -72,7 +78,8 @@ def _list_rows(listing: Listing, spool: Spool, tree: Tree, name: str, options: O
             listing.skipped.append(Skipped(own_name, "has no label"))
         else:
             group = cells["group"][row] if "group" in cells else None
-            listing.add(file, own_name, label, split or TRAIN, group)
+            rest = {column: own[row] for column, own in others.items()}
+            listing.add(file, own_name, label, split or TRAIN, group, rest)
 
 
 def _open(file: File, name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,7 +102,11 @@ def _list_pictures(
         if not tables:
             role = next(iter(options.columns))
             raise LookalikeError(f"{path} holds no CSV file: leave out --{role}-column.")
-        return manifest.list_manifests(tree, _one_a_split(tables), options)
+        try:
+            return manifest.list_manifests(tree, _one_a_split(tables), options)
+        except NotAManifestError:
+            if options.columns.keys() - {"group", "image"} or "group" not in options.columns:
+                raise
     # To a model, one photo has the class of the folder that it is in.
     is_one_photo = path.is_file() and not is_archive(path)
     folder = path.absolute().parent if is_one_photo else path.resolve()
@@ -113,12 +118,16 @@ def _list_pictures(
         return manifest.list_manifests(tree, _one_a_split(tables), options)
     if not tables or options.class_level is not None:
         return folders
+    if options.columns:  # the table has the groups, and the folders have the labels
+        return _annotated(folders, tree, tables, options)
     is_one_folder = len(set(folders.labels)) == 1 and folders.labels[0] not in options.known_classes
     try:
         listed = manifest.list_manifests(tree, _one_a_split(tables), options)
     except LookalikeError as error:
         if is_one_folder and not isinstance(error, NotAManifestError):
             raise
+        with suppress(LookalikeError):
+            return _annotated(folders, tree, tables, options)
         return folders
     if pictures.keys().isdisjoint(listed.names):
         return folders
@@ -134,7 +143,17 @@ def _list_pictures(
             f"In {path}, the class folders and {tables[0]} say different things: give the table "
             f"itself, or keep to the folders with --exclude '{tables[0]}'."
         )
-    return folders
+    return _annotated(folders, tree, tables, options)
+
+
+def _annotated(folders: Listing, tree: Tree, tables: list[str], options: Options) -> Listing:
+    """The folders' listing, with what a table says of each file beside its label."""
+    table = manifest.list_manifests(tree, _one_a_split(tables), replace(options, labelled=False))
+    rows = dict(zip(table.names, zip(table.groups, table.others, strict=True), strict=True))
+    if options.columns and rows.keys().isdisjoint(folders.names):
+        raise LookalikeError(f"{tables[0]} names none of the images: check its paths.")
+    groups, others = zip(*(rows.get(name, (None, {})) for name in folders.names), strict=True)
+    return replace(folders, groups=list(groups), others=list(others))
 
 
 def _manifests_among(tables: list[str]) -> list[str]:

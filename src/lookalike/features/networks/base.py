@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from lookalike.compute.builds import built_once
 from lookalike.features.base import State
-from lookalike.features.vit.spec import Spec, Weights
+from lookalike.features.vit.spec import Recipe, Spec, Weights
 
 if TYPE_CHECKING:
     import onnx
@@ -36,8 +38,22 @@ class Network(ABC):
         return 35
 
     @property
-    def int8_spec(self) -> Spec | None:
-        """Its shape, if it is a transformer whose `weights` may be rounded."""
+    def plain(self) -> "Network":
+        """The network without `+layers`. Its vector is the start of this one's."""
+        return self
+
+    @property
+    def layered(self) -> "Network":
+        """The network with `+layers`, where they cost next to nothing."""
+        return self
+
+    @property
+    def dtype(self) -> type:
+        return np.float32
+
+    @property
+    def transformer(self) -> tuple[Spec, Recipe] | None:
+        """Its description, if it has `weights` in our own layout."""
         return None
 
     def weights(self) -> Weights:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import threading
 import warnings
 from collections.abc import Iterator
@@ -19,13 +20,14 @@ from lookalike.arrays import Array
 from lookalike.errors import LookalikeError
 from lookalike.features.framing import Framing
 from lookalike.features.graph import BYTE, FLOAT, OPSET, Graph
+from lookalike.features.vit.pooling import pool, regions, tapped_blocks
 from lookalike.features.vit.runtimes.pytorch import Forward
 
 _exporting = threading.Lock()  # the exporter, like the logging settings, is global
 
 
 class HubCheckpoint:
-    def __init__(self, repository: str, revision: str) -> None:
+    def __init__(self, repository: str, revision: str, layers: bool = False) -> None:
         self.repository = repository
         with self._explaining("load"):
             options = {"revision": revision, "trust_remote_code": False}
@@ -39,7 +41,7 @@ class HubCheckpoint:
             raise LookalikeError(
                 f"hf:{repository} has no weights for {untrained[0]}: choose another model."
             )
-        self.encoder = Pooled(model, use_pooler=not missing).eval()
+        self.encoder = Pooled(model, not missing, layers).eval()
 
     def framing(self, size: int | None, crop: bool) -> Framing:
         """The processor's resize and crop, checked against the processor on a picture."""
@@ -117,15 +119,32 @@ class HubCheckpoint:
 class Pooled(torch.nn.Module):
     """One vector an image: the model's pooled output, else its class token, else its mean."""
 
-    def __init__(self, model: Any, use_pooler: bool) -> None:
+    def __init__(self, model: Any, use_pooler: bool, layers: bool) -> None:
         super().__init__()
-        self.model, self.use_pooler = model, use_pooler
+        self.model, self.use_pooler, self.layers = model, use_pooler, layers
         self.has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
 
     def forward(self, pixels: Any) -> Any:
         run = getattr(self.model, "get_image_features", self.model.forward)  # CLIP has two towers
         can_resize = "interpolate_pos_encoding" in inspect.signature(run).parameters
-        output = run(pixels, **({"interpolate_pos_encoding": True} if can_resize else {}))
+        options = {"interpolate_pos_encoding": can_resize, "output_hidden_states": self.layers}
+        output = run(pixels, **{name: True for name, wanted in options.items() if wanted})
+        parts = [self._plain(output)]
+        for block in tapped_blocks(len(output.hidden_states) - 1) if self.layers else ():
+            parts += self._pooled(output.hidden_states[block], pixels.shape[2] / pixels.shape[3])
+        return torch.cat(parts, dim=1)
+
+    def _pooled(self, hidden: Any, aspect: float) -> list[Any]:
+        """Patches are the largest grid of the frame's shape; class and register tokens lead."""
+        tokens = hidden.flatten(2).transpose(1, 2) if hidden.ndim == 4 else hidden
+        count = tokens.shape[1] - self.has_class_token * (hidden.ndim == 3)
+        rows = math.isqrt(int(count * aspect))
+        rows, columns = hidden.shape[2:] if hidden.ndim == 4 else (rows, round(rows / aspect))
+        weights = regions(rows, columns, tokens.shape[1] - rows * columns)
+        tokens = torch.nn.functional.layer_norm(tokens, tokens.shape[-1:])
+        return pool(tokens, torch.from_numpy(weights).to(tokens.device))
+
+    def _plain(self, output: Any) -> Any:
         if self.use_pooler and getattr(output, "pooler_output", None) is not None:
             return output.pooler_output.flatten(1)
         hidden = output.last_hidden_state

@@ -16,7 +16,7 @@ CHECKPOINTS = {  # weakest first, each with its pinned revision
     "dinov2-base": ("f9e44c814b77203eaa57a6bdbbd535f21ede1415", Spec(768, 12, huge_tokens=True)),
     "dinov2-large": (
         "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
-        Spec(1024, 24, huge_tokens=True, exact_fc2=(0,)),
+        Spec(1024, 24, huge_tokens=True, cancels=True),
     ),
 }
 MEAN = np.float32(255) * np.array([0.485, 0.456, 0.406], np.float32)

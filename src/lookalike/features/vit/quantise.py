@@ -8,6 +8,9 @@ into 16 bits. Two bounds keep such sums in range:
 - `x86` goes on adding in 16 bits for a run of 64 inputs: inputs 0, 1, 4, 5, ... in one lane and
   2, 3, 6, 7, ... in the other. By Cauchy-Schwarz a lane's sum fits if its 32 weights and its 32
   inputs each have a norm of at most 181, since 181 * 181 < 2 ** 15.
+
+Inputs get a scale for each run, which quarters the error of one for each token. The few products
+that need more take 16 bits a number, and norms of SHORT_NORM keep their sums within 32.
 """
 
 import numpy as np
@@ -17,6 +20,7 @@ from lookalike.arrays import Array
 RUN = 64
 LARGEST = 127
 LANE_NORM = 178  # rounding 32 numbers adds at most sqrt(32) / 2 < 3
+SHORT_NORM = 32_700
 
 
 def quantise(matrix: Array) -> tuple[Array, Array]:

@@ -14,14 +14,27 @@ class Spec:
     patch: int = 14  # pixels on a side
     head: int = 64  # columns of one attention head
     trained_size: int = 224
-    # What rounding must allow for: fc2 meets a few tokens with huge values, and in these blocks
-    # its terms nearly cancel.
-    huge_tokens: bool = False
-    exact_fc2: tuple[int, ...] = ()
+    huge_tokens: bool = False  # whether fc2 meets a few tokens with huge values
+    cancels: bool = False  # whether the terms of the first block's fc2 nearly cancel
 
     def operations(self, size: int) -> float:
         """Billions, for one image."""
         return 24 * self.width**2 * self.depth * (size // self.patch) ** 2 / 1e9
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a network is run, and what is read from it."""
+
+    taps: tuple[int, ...] = ()  # see `pooling`
+    float32: bool = False
+    # As models of format 1 were trained: 8 bits in every product, and one scale for a token.
+    coarse: bool = False
+
+    def is_exact(self, block: int, layer: str) -> bool:
+        """Whether a product needs more than 8 bits. A few inputs of the first MLP are 20 times
+        the size of the others, and on plain backgrounds they cause nine tenths of all the error."""
+        return self.float32 or (not self.coarse and block == 0 and layer in ("fc1", "fc2"))
 
 
 @dataclass(frozen=True)

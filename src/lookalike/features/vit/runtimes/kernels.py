@@ -1,4 +1,4 @@
-"""A transformer's steps for AVX2. Each works row by row, so a token never sees its batch.
+"""A transformer's steps. Each works row by row, so a token never sees its batch or its thread.
 
 They are C functions that allocate nothing (see `compute.native`). Arrays are contiguous, and have
 room for a tile that runs past the last row.
@@ -14,18 +14,34 @@ from numpy import float32 as f32
 from lookalike.arrays import Array
 from lookalike.compute.jit import callee, carray, exported
 from lookalike.compute.simd import instruction_set
-from lookalike.features.vit.quantise import LANE_NORM, LARGEST, RUN
-from lookalike.features.vit.runtimes.geometry import BAND, COLUMNS, GELU, HEAD, NORMALISED, ROWS
+from lookalike.features.vit.quantise import RUN, SHORT_NORM
+from lookalike.features.vit.runtimes.geometry import (
+    BAND,
+    BY_ROW,
+    GELU,
+    HEAD,
+    NORMALISED,
+    ROWS,
+    SHORTS,
+    TOKEN_STEP,
+    tile_columns,
+)
 from lookalike.features.vit.runtimes.rows import (
     exponentiate,
     interleave,
     largest_in_head,
-    largest_squares,
     polynomial,
     round_to_bytes,
     round_to_shorts,
+    squared_scale,
 )
-from lookalike.features.vit.runtimes.tiles import byte_tile, prefetch_tile, scale_tile, short_tile
+from lookalike.features.vit.runtimes.tiles import (
+    byte_tile,
+    narrow_tile,
+    prefetch_tile,
+    scale_tile,
+    short_tile,
+)
 from lookalike.features.vit.spec import EPSILON
 
 inlined = callee(fastmath=True, error_model="numpy", forceinline=True)
@@ -35,11 +51,19 @@ Bytes: TypeAlias = Any
 Ints: TypeAlias = Any
 
 
+ISA = instruction_set()
+COLUMNS, VNNI = tile_columns(ISA.width), ISA.vnni
+
+
 def compile_entries() -> dict[str, Any]:
-    """None where ONNX Runtime is faster."""
-    isa = instruction_set()
-    suits = isa.products and not isa.vnni
-    return {f.__name__: exported(f) for f in (linear, multiply, attend) if suits}
+    """None on a CPU without x86's integer products, where ONNX Runtime is faster."""
+    entries = layout, linear, multiply, attend, normalise
+    return {entry.__name__: exported(entry) for entry in entries if ISA.width >= 32}
+
+
+def layout(out: Ints) -> None:
+    """What the packing of the weights depends on."""
+    out[0], out[1] = COLUMNS, VNNI
 
 
 # The normal distribution function is 1/2 + x * p(x^2) within 1e-4, out to where it is flat.
@@ -73,6 +97,35 @@ def _gelu(source: Array, row: Array) -> None:
         row[k] = value * (f32(0.5) + inside * p)
 
 
+def normalise(inputs: Floats, count: int, width: int, gain: Floats, outputs: Floats) -> None:
+    x, out = carray(inputs, (count, width)), carray(outputs, (count, width))
+    for r in range(count):
+        _normalise(x[r], gain, out[r])
+
+
+@inlined
+def _to_bytes(row: Array, by_row: bool, scales: Array, codes: int) -> None:
+    """One row of a tile: a scale and 64 codes for each run."""
+    largest = f32(1e-30)
+    for run in range(len(scales)):
+        scales[run] = squared_scale(row.ctypes.data + 4 * RUN * run)
+        largest = max(largest, scales[run])
+    for run in range(len(scales)):
+        scales[run] = scale = math.sqrt(max(scales[run], largest if by_row else f32(1e-30)))
+        round_to_bytes(row.ctypes.data + 4 * RUN * run, f32(1) / scale, codes + run * RUN * ROWS)
+
+
+@inlined
+def _to_shorts(row: Array, codes: int) -> f32:
+    """Returns the row's scale, at which its norm is SHORT_NORM."""
+    squares = f32(1e-30)
+    for k in range(len(row)):
+        squares += row[k] * row[k]
+    scale = math.sqrt(squares) / f32(SHORT_NORM)
+    round_to_shorts(row.ctypes.data, len(row), f32(1) / scale, codes)
+    return scale
+
+
 def linear(
     inputs: Floats,
     count: int,
@@ -81,20 +134,23 @@ def linear(
     gain: Floats,
     panels: int,
     starts: int,
-    scales: int,
+    by_column: int,
     bias: int,
+    rounding: int,
     steps: int,
     out: int,
     width: int,
     add: int,
-    spare_bytes: Bytes,
-    spare_floats: Floats,
+    codes: int,
+    spare: Floats,
+    tile: Floats,
+    int_tile: Ints,
 ) -> None:
-    """out = first(inputs) @ weights + bias, or `out +=` that. Each row gets its own byte scale."""
-    runs = depth // RUN
-    x, codes = carray(inputs, (count, depth)), carray(spare_bytes, (BAND // ROWS, runs, ROWS, RUN))
-    spare = carray(spare_floats, depth + BAND + ROWS * COLUMNS)
-    row, by_row, sums = spare[:depth], spare[depth:], spare[depth + BAND :].ctypes.data
+    """out = first(inputs) @ weights + bias, or `out +=` that."""
+    runs, x = depth // RUN, carray(inputs, (count, depth))
+    floats = carray(spare, depth + BAND * runs)
+    row, scales = floats[:depth], floats[depth:]  # (tiles, runs, ROWS); for shorts, (rows,)
+    sums = carray(tile, 1).ctypes.data
     for top in range(0, count, BAND):
         height = min(BAND, count - top)
         for r in range(height):
@@ -105,23 +161,28 @@ def linear(
             elif first == GELU:
                 _gelu(source, row)
                 source = row
-            single, lane = largest_squares(source.ctypes.data, depth)
-            by_row[r] = math.sqrt(max(single / LARGEST**2, lane / LANE_NORM**2, 1e-30))
-            factor = f32(1) / by_row[r]
-            for run in range(runs):
-                target = codes[r // ROWS, run, r % ROWS].ctypes.data
-                round_to_bytes(source.ctypes.data + 4 * RUN * run, factor, target)
+            if rounding == SHORTS:
+                scales[r] = _to_shorts(source, codes + 2 * r * depth)
+            else:
+                place = (r - r % ROWS) * runs + r % ROWS
+                own = scales[place : place + runs * ROWS : ROWS]
+                _to_bytes(source, rounding == BY_ROW, own, codes + place * RUN)
         for left in range(0, width, COLUMNS):
-            panel, start = panels + left * depth, starts + 4 * left * runs
             for r in range(0, height, ROWS):
                 corner = out + 4 * ((top + r) * width + left)
                 prefetch_tile(corner, 4 * width)
-                ahead = panel + depth * (COLUMNS + 2 * (r // ROWS))  # a band fetches the next panel
-                byte_tile(codes.ctypes.data + r * depth, runs, steps, panel, start, ahead, sums)
-                row_scales, column_scales = by_row.ctypes.data + 4 * r, scales + 4 * left
-                scale_tile(
-                    sums, row_scales, column_scales, bias + 4 * left, corner, 4 * width, add != 0
-                )
+                if rounding == SHORTS:
+                    a, panel = codes + 2 * r * depth, panels + 2 * left * depth
+                    short_tile(a, 2 * depth, panel, depth // 2, carray(int_tile, 1), 4 * COLUMNS)
+                    for i in range(ROWS):
+                        for j in range(i * COLUMNS, (i + 1) * COLUMNS):
+                            tile[j] = f32(int_tile[j]) * scales[r + i]
+                else:
+                    a, panel = codes + r * depth, panels + left * depth
+                    ahead = panel + depth * COLUMNS * (BAND + r) // BAND  # in the next panel
+                    start = starts + 4 * left * runs
+                    byte_tile(a, scales[r * runs :], runs, steps, panel, start, ahead, sums)
+                scale_tile(sums, by_column + 4 * left, bias + 4 * left, corner, 4 * width, add)
 
 
 def multiply(x: int, count: int, depth: int, panels: int, out: int, width: int) -> None:
@@ -146,7 +207,8 @@ def _round_head(qkv: Array, left: int, pairs: Array) -> f32:
 def attend(
     inputs: Floats,
     tokens: int,
-    queries: int,
+    first: int,
+    last: int,
     outputs: Floats,
     width: int,
     head_space: Ints,
@@ -157,12 +219,12 @@ def attend(
     unit_space: Floats,
     shares: int,
 ) -> None:
-    """softmax(q k^T / 8) v for one image's first `queries` tokens, head by head, in int16."""
-    padded = -(-tokens // COLUMNS) * COLUMNS
-    qkv, out = carray(inputs, (tokens, 3 * width)), carray(outputs, (queries, width))
+    """softmax(q k^T / 8) v for one image's tokens first:last, head by head, in int16."""
+    padded = -(-tokens // TOKEN_STEP) * TOKEN_STEP
+    qkv, out = carray(inputs, (tokens, 3 * width)), carray(outputs, (last, width))
     # In the first three, an int32 holds a pair of int16.
     rounded = carray(head_space, (padded, HEAD // 2))
-    keys = carray(key_space, (padded // COLUMNS, HEAD // 2, COLUMNS))
+    keys = carray(key_space, (-(-padded // COLUMNS), HEAD // 2, COLUMNS))
     values = carray(value_space, (HEAD // COLUMNS, padded // 2, COLUMNS))
     mixed = carray(mixed_space, (ROWS, HEAD))
     scores, units = carray(score_space, (ROWS, padded)), carray(unit_space, ROWS)
@@ -170,42 +232,39 @@ def attend(
         value_unit = _round_head(qkv, 2 * width + left, rounded)
         for k in range(HEAD // 2):
             rounded[tokens, k] = 0  # an odd last token's partner
-        for p in range(HEAD // COLUMNS):
+        for k in range(0, HEAD, 16):
             for t in range(padded // 2):
-                upper, lower = rounded[2 * t, 8 * p :], rounded[2 * t + 1, 8 * p :]
-                interleave(upper.ctypes.data, lower.ctypes.data, values[p, t].ctypes.data)
+                upper, lower = rounded[2 * t, k // 2 :], rounded[2 * t + 1, k // 2 :]
+                interleave(upper, lower, values[k // COLUMNS, t, k % COLUMNS :])
         scale = _round_head(qkv, width + left, rounded)
-        for p in range(len(keys)):
+        for t in range(0, padded, TOKEN_STEP):
             for k in range(HEAD // 2):
-                for t in range(COLUMNS):
-                    keys[p, k, t] = rounded[p * COLUMNS + t, k]
+                target = keys[t // COLUMNS, k, t % COLUMNS :]
+                for i in range(TOKEN_STEP):
+                    target[i] = rounded[t + i, k]
         scale *= _round_head(qkv, left, rounded) * f32(math.log2(math.e) / math.sqrt(HEAD))
-        for top in range(0, queries, ROWS):
-            for p in range(len(keys)):
-                corner = scores.ctypes.data + 4 * COLUMNS * p
-                short_tile(
-                    rounded[top].ctypes.data,
-                    2 * HEAD,
-                    keys[p].ctypes.data,
-                    HEAD // 2,
-                    corner,
-                    4 * padded,
-                )
-            height = min(ROWS, queries - top)
+        whole = padded // COLUMNS * COLUMNS
+        for top in range(first, last, ROWS):
+            queries = rounded[top]
+            for t in range(0, whole, COLUMNS):
+                panel = keys[t // COLUMNS]
+                short_tile(queries, 2 * HEAD, panel, HEAD // 2, scores[0, t:], 4 * padded)
+            for t in range(whole, padded, TOKEN_STEP):
+                part = keys[t // COLUMNS, 0, t % COLUMNS :]
+                narrow_tile(queries, 2 * HEAD, part, HEAD // 2, scores[0, t:], 4 * padded)
+            height = min(ROWS, last - top)
             for r in range(height):
-                units[r] = exponentiate(scores[r].ctypes.data, padded, scale)
+                units[r] = exponentiate(scores[r], padded, scale)
             for r in range(height):
                 total = units[r] - f32(padded - tokens) * scores[r, tokens - 1]
                 # Each share fits int16, and their sum with the values fits int32.
                 factor = min(f32(32000), f32(2e9 / LEVELS) / total)
-                round_to_shorts(scores[r].ctypes.data, padded, factor, shares + 2 * padded * r)
+                round_to_shorts(scores[r], padded, factor, shares + 2 * padded * r)
                 units[r] = value_unit / (factor * total)
-            for p in range(HEAD // COLUMNS):
-                corner = mixed.ctypes.data + 4 * COLUMNS * p
-                short_tile(
-                    shares, 2 * padded, values[p].ctypes.data, (tokens + 1) // 2, corner, 4 * HEAD
-                )
+            for k in range(0, HEAD, COLUMNS):
+                panel = values[k // COLUMNS]
+                short_tile(shares, 2 * padded, panel, (tokens + 1) // 2, mixed[0, k:], 4 * HEAD)
             for r in range(height):
-                target = out[top + r, left:]
+                result = out[top + r, left:]
                 for k in range(HEAD):
-                    target[k] = f32(mixed[r, k]) * units[r]
+                    result[k] = f32(mixed[r, k]) * units[r]

@@ -7,7 +7,8 @@ import torch
 from torch.nn import functional
 
 from lookalike.arrays import Array
-from lookalike.features.vit.spec import EPSILON, Linear, Weights
+from lookalike.features.vit.pooling import pool, regions
+from lookalike.features.vit.spec import EPSILON, Linear, Recipe, Weights
 
 Forward: TypeAlias = Callable[[torch.Tensor], torch.Tensor]  # uint8 (n, h, w, 3) to float32 (n, d)
 
@@ -17,8 +18,8 @@ _MIDDLE = 128  # bytes are centred and divided by this, which float16 does exact
 class TorchTransformer:
     is_static = True  # it makes the same calls for every batch, so they can be recorded
 
-    def __init__(self, weights: Weights, float32: bool, device: str) -> None:
-        def tensor(array: Array, exact: bool = float32) -> torch.Tensor:
+    def __init__(self, weights: Weights, recipe: Recipe, device: str) -> None:
+        def tensor(array: Array, exact: bool = recipe.float32) -> torch.Tensor:
             dtype = torch.float32 if exact else torch.float16
             return torch.tensor(array, device=device).to(dtype).contiguous()
 
@@ -35,6 +36,8 @@ class TorchTransformer:
         self.positions = tensor(positions)
         self.blocks = [{name: layer(x) for name, x in block.items()} for block in weights.blocks]
         self.gain, self.bias = tensor(weights.gain, True), tensor(weights.bias, True)
+        side = weights.size // weights.spec.patch
+        self.taps, self.regions = recipe.taps, tensor(regions(side, side), True)
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         patch, head = self.spec.patch, self.spec.head
@@ -42,11 +45,17 @@ class TorchTransformer:
         grid = images.view(count, side, patch, side, 3 * patch).transpose(2, 3)
         patches = grid.reshape(count, side * side, -1).to(self.patches.dtype) / _MIDDLE - 1
         x = functional.pad(patches @ self.patches, (0, 0, 1, 0)) + self.positions
-        for block in self.blocks:  # x is (n, tokens, width); q, k, v are (n, heads, tokens, head)
+        pooled = []
+        for done, block in enumerate(self.blocks, 1):
+            # x is (n, tokens, width); q, k, v are (n, heads, tokens, head).
             q, k, v = block["qkv"](x).unflatten(2, (3, -1, head)).permute(2, 0, 3, 1, 4)
             if block is self.blocks[-1]:  # only the class token is read after this block
                 x, q = x[:, :1], q[:, :, :1]
             mixed = functional.scaled_dot_product_attention(q, k, v)
             x = x + block["proj"](mixed.transpose(1, 2).flatten(2))
             x = x + block["fc2"](functional.gelu(block["fc1"](x)))
-        return functional.layer_norm(x[:, 0].float(), x.shape[-1:], self.gain, self.bias, EPSILON)
+            if done in self.taps:
+                tokens = functional.layer_norm(x.float(), x.shape[-1:], self.gain, eps=EPSILON)
+                pooled += pool(tokens, self.regions, self.bias)
+        token = functional.layer_norm(x[:, 0].float(), x.shape[-1:], self.gain, self.bias, EPSILON)
+        return torch.cat([token, *pooled], dim=1)

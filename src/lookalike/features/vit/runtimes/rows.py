@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-from lookalike.compute.simd import AVX2, F32, I32, I64, Emitter, Value, Vector, generated
-from lookalike.features.vit.quantise import RUN
-from lookalike.features.vit.runtimes.geometry import HEAD
-from lookalike.features.vit.runtimes.tiles import halves
+from lookalike.compute.simd import F32, I8, I16, I32, I64, Emitter, Value, Vector, generated
+from lookalike.features.vit.quantise import LANE_NORM, LARGEST, RUN
+from lookalike.features.vit.runtimes.geometry import HEAD, TOKEN_STEP
+
+_ROUNDER = 1.5 * 2**23  # after adding this, a float's low bits are the nearest integer's
 
 
 def polynomial(function: Callable[[float], float], end: float, degree: int) -> tuple[float, ...]:
@@ -21,102 +21,95 @@ def polynomial(function: Callable[[float], float], end: float, degree: int) -> t
 POWER_OF_TWO = polynomial(lambda x: 2 ** (x / 2**23), 2**23, 3)  # within 2e-4
 
 
-@generated(np.float32, np.float32, isa=AVX2)
-def largest_squares(e: Emitter, row: Value, length: Value) -> list[Value]:
-    """Of a float32 row, the largest square and the largest sum of squares in a lane."""
-    builder, larger = e.builder, e.larger
-
-    def step(run: Any, largest: list[Value]) -> list[Value]:
-        values = [e.load(e.floats, e.at(e.at(row, run, 4 * RUN), i, 32)) for i in range(RUN // 8)]
-        squares = [builder.fmul(value, value) for value in values]
-        lanes = reduce(builder.fadd, squares)
-        for partner in (1, 4):
-            lanes = builder.fadd(lanes, e.pick(lanes, [i ^ partner for i in range(8)]))
-        return [larger(largest[0], reduce(larger, squares)), larger(largest[1], lanes)]
-
-    largest = e.accumulate([e.floats(None)] * 2, builder.udiv(length, I64(RUN)), step)
-    return [e.fold(vector, larger) for vector in largest]
+def _floats(emit: Emitter, address: Value, count: int) -> list[Value]:
+    places = range(0, 4 * count, emit.isa.width)
+    return [emit.load(emit.floats, emit.at(address, byte)) for byte in places]
 
 
-@generated(np.float32, isa=AVX2)
-def largest_in_head(e: Emitter, corner: Value, stride: Value, rows: Value) -> Value:
+def _rounded(emit: Emitter, source: Value, factor: Value, kind: Vector, offset: int = 0) -> Value:
+    """round(source * factor) + offset, as a vector of integers that can hold it."""
+    floats, build = Vector(F32, kind.count), emit.builder
+    rounder = floats([_ROUNDER + offset] * kind.count)
+    sums = emit.fma(emit.load(floats, source), emit.spread(factor, kind.count), rounder)
+    return build.trunc(build.bitcast(sums, Vector(I32, kind.count)), kind)
+
+
+@generated(np.float32)
+def squared_scale(emit: Emitter, run: Value) -> Value:
+    """The square of the least scale at which a run keeps both bounds of `quantise`."""
+    build, lanes = emit.builder, emit.floats.count
+    squares = [build.fmul(value, value) for value in _floats(emit, run, RUN)]
+    norms = reduce(build.fadd, squares)
+    for partner in (partner for partner in (1, 4, 8) if partner < lanes):
+        norms = build.fadd(norms, emit.pick(norms, [i ^ partner for i in range(lanes)]))
+    by_peak = build.fmul(reduce(emit.larger, squares), emit.floats([LARGEST**-2] * lanes))
+    by_norm = build.fmul(norms, emit.floats([LANE_NORM**-2] * lanes))
+    return emit.fold(emit.larger(by_peak, by_norm), emit.larger)
+
+
+@generated(np.float32)
+def largest_in_head(emit: Emitter, corner: Value, stride: Value, rows: Value) -> Value:
     """The largest magnitude in 64 columns of float32."""
-    larger = e.larger
 
-    def step(row: Any, largest: list[Value]) -> list[Value]:
-        values = (
-            e.load(e.floats, e.at(e.at(corner, row, stride), i, 32)) for i in range(HEAD // 8)
-        )
-        sizes = [e.each("fabs", value) for value in values]
-        return [reduce(larger, sizes + largest)]
+    def step(row: Value, largest: list[Value]) -> list[Value]:
+        sizes = [emit.each("fabs", x) for x in _floats(emit, emit.at(corner, row, stride), HEAD)]
+        return [reduce(emit.larger, sizes + largest)]
 
-    return e.fold(e.accumulate([e.floats(None)], rows, step)[0], larger)
+    return emit.fold(emit.accumulate([emit.floats(None)], rows, step)[0], emit.larger)
 
 
-@generated(isa=AVX2)
-def round_to_bytes(e: Emitter, source: Value, factor: Value, target: Value) -> None:
+@generated()
+def round_to_bytes(emit: Emitter, source: Value, factor: Value, target: Value) -> None:
     """target = round(source * factor) + 128, for one run."""
-    builder = e.builder
-    for half in range(2):
-        floats = [e.load(e.floats, e.at(source, 4 * half + i, 32)) for i in range(4)]
-        shifted = [e.fma(value, e.spread(factor, 8), e.floats([128] * 8)) for value in floats]
-        ints = [e.call("llvm.x86.avx.cvt.ps2dq.256", e.ints, value) for value in shifted]
-        shorts = [e.call("llvm.x86.avx2.packssdw", e.shorts, *ints[i : i + 2]) for i in (0, 2)]
-        packed = builder.bitcast(e.call("llvm.x86.avx2.packuswb", e.bytes, *shorts), e.ints)
-        e.store(e.pick(packed, [0, 4, 1, 5, 2, 6, 3, 7]), e.at(target, half, 32))
+    emit.store(_rounded(emit, source, factor, Vector(I8, RUN), 128), target)
 
 
-@generated(isa=AVX2)
-def round_to_shorts(e: Emitter, source: Value, length: Value, factor: Value, target: Value) -> None:
+@generated()
+def round_to_shorts(
+    emit: Emitter, source: Value, length: Value, factor: Value, target: Value
+) -> None:
     """target = round(source * factor), from float32 to int16; `length` is a multiple of 16."""
-    builder = e.builder
-    with e.loop(0, builder.udiv(length, I64(16))) as loop:
-        floats = halves(e, e.floats, e.at(source, loop, 64))
-        scaled = [builder.fmul(value, e.spread(factor, 8)) for value in floats]
-        ints = [e.call("llvm.x86.avx.cvt.ps2dq.256", e.ints, value) for value in scaled]
-        packed = builder.bitcast(e.call("llvm.x86.avx2.packssdw", e.shorts, *ints), e.ints)
-        e.store(e.pick(packed, [0, 1, 4, 5, 2, 3, 6, 7]), e.at(target, loop, 32))
+    with emit.loop(0, length, TOKEN_STEP) as i:
+        shorts = _rounded(emit, emit.at(source, i, 4), factor, Vector(I16, TOKEN_STEP))
+        emit.store(shorts, emit.at(target, i, 2))
 
 
-@generated(isa=AVX2)
-def interleave(e: Emitter, upper: Value, lower: Value, target: Value) -> None:
+@generated()
+def interleave(emit: Emitter, upper: Value, lower: Value, target: Value) -> None:
     """target = upper[0], lower[0], upper[1], lower[1], ..., for 16 int16 of each."""
-    builder = e.builder
-    order = Vector(I32, 32)([i // 2 + 16 * (i % 2) for i in range(32)])
-    e.store(builder.shuffle_vector(e.load(e.shorts, upper), e.load(e.shorts, lower), order), target)
+    a, b = (emit.load(Vector(I16, 16), row) for row in (upper, lower))
+    emit.store(emit.pick(a, [i // 2 + 16 * (i % 2) for i in range(32)], b), target)
 
 
-@generated(np.float32, isa=AVX2)
-def exponentiate(e: Emitter, row: Value, length: Value, scale: Value) -> Value:
+@generated(np.float32)
+def exponentiate(emit: Emitter, row: Value, length: Value, scale: Value) -> Value:
     """Replace int32 scores by float32 2 ** ((score - largest) * scale), and return their sum."""
-    builder = e.builder
-    steps = builder.udiv(length, I64(16))
+    build, lanes = emit.builder, TOKEN_STEP
+    ints, floats = Vector(I32, lanes), Vector(F32, lanes)
+    steps = build.udiv(length, I64(lanes))
 
-    def compare(index: Any, largest: list[Value]) -> list[Value]:
-        scores = halves(e, e.ints, e.at(row, index, 64))
-        return [e.each("smax", largest[0], e.each("smax", *scores))]
+    def compare(index: Value, largest: list[Value]) -> list[Value]:
+        return [emit.each("smax", *largest, emit.load(ints, emit.at(row, index, 4 * lanes)))]
 
-    (largest,) = e.accumulate([e.load(e.ints, row)], steps, compare)
-    largest = e.spread(e.call("llvm.vector.reduce.smax.v8i32", I32, largest), 8)
+    (largest,) = emit.accumulate([emit.load(ints, row)], steps, compare)
+    largest = emit.spread(emit.call(f"llvm.vector.reduce.smax.v{lanes}i32", I32, largest), lanes)
+    factor = emit.spread(build.fmul(scale, F32(2**23)), lanes)
 
-    def power(address: Any) -> Any:
+    def step(index: Value, total: list[Value]) -> list[Value]:
         # In fixed point, the whole part lands on a float's exponent bits.
-        gap = builder.sitofp(builder.sub(e.load(e.ints, address), largest), e.floats)
-        exponent = builder.fmul(gap, e.spread(builder.fmul(scale, F32(2**23)), 8))
-        fixed = e.call("llvm.x86.avx.cvt.ps2dq.256", e.ints, exponent)
-        fixed = e.each("smax", fixed, e.ints([-60 << 23] * 8))  # no subnormals
-        fraction = builder.and_(fixed, e.ints([2**23 - 1] * 8))
-        x = builder.sitofp(fraction, e.floats)
-        value, *coefficients = (e.floats([c] * 8) for c in POWER_OF_TWO)
+        place = emit.at(row, index, 4 * lanes)
+        gap = build.sitofp(build.sub(emit.load(ints, place), largest), floats)
+        exponent = emit.larger(
+            build.fmul(gap, factor), floats([-60 << 23] * lanes)
+        )  # no subnormals
+        fixed = build.fptosi(exponent, ints)
+        fraction = build.and_(fixed, ints([2**23 - 1] * lanes))
+        x = build.sitofp(fraction, floats)
+        value, *coefficients = (floats([c] * lanes) for c in POWER_OF_TWO)
         for coefficient in coefficients:
-            value = e.fma(value, x, coefficient)
-        bits = builder.add(builder.bitcast(value, e.ints), builder.sub(fixed, fraction))
-        e.store(bits, address)
-        return builder.bitcast(bits, e.floats)
+            value = emit.fma(value, x, coefficient)
+        bits = build.add(build.bitcast(value, ints), build.sub(fixed, fraction))
+        emit.store(bits, place)
+        return [build.fadd(*total, build.bitcast(bits, floats))]
 
-    def step(index: Any, total: list[Value]) -> list[Value]:
-        powers = (power(e.at(e.at(row, index, 64), half, 32)) for half in range(2))
-        return [builder.fadd(total[0], builder.fadd(*powers))]
-
-    (total,) = e.accumulate([e.floats(None)], steps, step)
-    return e.fold(total, builder.fadd)
+    return emit.fold(emit.accumulate([floats(None)], steps, step)[0], build.fadd)

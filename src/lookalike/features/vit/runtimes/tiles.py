@@ -1,91 +1,121 @@
-"""Matrix products in tiles of 6 rows by 16 columns, held in registers."""
+"""Matrix products in tiles of 6 rows by a few vectors, held in registers.
 
-from typing import Any
+A panel holds a tile's columns of the weights: for each step, four bytes of every column.
+"""
 
-from lookalike.compute.simd import AVX2, I64, Emitter, Value, generated
+from collections.abc import Callable
+from functools import partial
+
+from lookalike.compute.simd import I64, Emitter, Value, generated
 from lookalike.features.vit.quantise import RUN
-from lookalike.features.vit.runtimes.geometry import COLUMNS, ROWS
+from lookalike.features.vit.runtimes.geometry import BAND, ROWS, TOKEN_STEP, tile_columns
 
-CELLS = [(row, half) for row in range(ROWS) for half in range(2)]
+_LINE = 64
 
 
-def halves(e: Emitter, kind: Any, address: Value) -> list[Value]:
-    return [e.load(kind, e.at(address, half, 32)) for half in range(2)]
+def _vectors(emit: Emitter, address: Value, columns: int) -> list[Value]:
+    """The addresses of the vectors in a row of 4-byte columns."""
+    return [emit.at(address, byte) for byte in range(0, 4 * columns, emit.isa.width)]
 
 
 def _tile(
-    e: Emitter, start: list[Value], steps: Any, a: Any, stride: Any, panel: Any, kind: Any, add: Any
-) -> list[Value]:
-    """Each step meets 4 bytes from each row of `a` with 64 bytes of the panel."""
+    emit: Emitter,
+    first: list[Value],
+    add: Callable[[Value, Value, Value], Value],
+    steps: Value,
+    a: Value,
+    stride: Value | int,
+    panel: Value,
+) -> list[list[Value]]:
+    """Each row's vectors of sums, from `first`. A step meets 4 bytes of each row of `a`."""
+    count, columns = len(first), tile_columns(emit.isa.width)
 
-    def step(index: Any, sums: list[Value]) -> list[Value]:
-        columns = halves(e, kind, e.at(panel, index, 64))
-        updated = []
+    def step(index: Value, sums: list[Value]) -> list[Value]:
+        places = _vectors(emit, emit.at(panel, index, 4 * columns), columns)[:count]
+        weights, updated = [emit.load(emit.bytes, place) for place in places], []
         for row in range(ROWS):
-            value = e.broadcast(kind, e.at(e.at(a, row, stride), index, 4))
-            updated += [add(sums[2 * row + half], value, columns[half]) for half in range(2)]
+            x = emit.broadcast(emit.bytes, emit.at(emit.at(a, row, stride), index, 4))
+            updated += [add(sums[row * count + i], x, w) for i, w in enumerate(weights)]
         return updated
 
-    return e.accumulate(start, steps, step)
+    emit.builder.assume(emit.builder.icmp_signed(">", steps, I64(0)))
+    sums = emit.accumulate(first * ROWS, steps, step)
+    return [sums[row * count : (row + 1) * count] for row in range(ROWS)]
 
 
-@generated(isa=AVX2)
-def short_tile(
-    e: Emitter, a: Value, a_stride: Value, panel: Value, pairs: Value, out: Value, stride: Value
-) -> None:
-    """out = a @ panel in int32, for int16 `a` and an int16 panel of (pairs, 16, 2)."""
-    sums = _tile(
-        e, [e.ints(None)] * len(CELLS), pairs, a, a_stride, panel, e.shorts, e.add_products
-    )
-    for (row, half), total in zip(CELLS, sums, strict=True):
-        e.store(total, e.at(e.at(out, row, stride), half, 32))
+def _short_tile(emit: Emitter, *arguments: Value, columns: int = 0) -> None:
+    """out = a @ panel in int32, for int16 `a` and an int16 panel of (pairs, columns, 2)."""
+    a, a_stride, panel, pairs, out, stride = arguments
+    columns = columns or tile_columns(emit.isa.width)
+    zeros = [emit.ints(None)] * (columns // emit.ints.count)
+    for row, sums in enumerate(_tile(emit, zeros, emit.add_products, pairs, a, a_stride, panel)):
+        for total, place in zip(
+            sums, _vectors(emit, emit.at(out, row, stride), columns), strict=True
+        ):
+            emit.store(total, place)
 
 
-@generated(isa=AVX2)
-def byte_tile(e: Emitter, *arguments: Value) -> None:
-    """out = (a - 128) @ panel in int32, for uint8 (runs, 6, 64) and int8 (runs, steps, 16, 4).
+short_tile = generated()(_short_tile)
+narrow_tile = generated()(partial(_short_tile, columns=TOKEN_STEP))  # part of a panel
 
-    The usual kernel widens every product to 32 bits with a second multiplication. This one widens
-    once a run. A lane starts at -128 times the sum of its weights and may wrap on the way: its
-    final value is in range (see `quantise`), so it is right. `steps` is not a constant, because
-    LLVM would then unroll the run and spill registers. Each run fetches 128 bytes from `ahead`.
+
+@generated()
+def byte_tile(emit: Emitter, *arguments: Value) -> None:
+    """out = the sum over the runs of scales[run] * ((a[run] - 128) @ panel[run]), in float32.
+
+    `a` is uint8 (runs, 6, 64) and `scales` (runs, 6). Sums begin at `starts`, which is -128 times
+    the sum of their weights. Without VNNI they have 16 bits, and may wrap on the way: their final
+    value is in range (see `quantise`), so it is right. `steps` is not a constant, because LLVM
+    would then unroll the run and spill registers; nor is the stride of `out`, or it would try to
+    keep that in registers too. A band's tiles fetch the panel at `ahead`.
     """
-    a, runs, steps, panel, starts, ahead, out = arguments
-    builder = e.builder
-    for cell in range(len(CELLS)):
-        e.store(e.ints(None), e.at(out, cell, 32))
-    builder.assume(builder.icmp_signed(">", steps, I64(0)))
-    with e.loop(0, runs) as run:
-        for line in range(2):
-            e.prefetch(e.at(e.at(ahead, run, 128), line, 64))
-        start = halves(e, e.shorts, e.at(starts, run, 64)) * ROWS
-        inputs, weights = e.at(a, run, RUN * ROWS), e.at(panel, run, RUN * COLUMNS)
-        sums = _tile(e, start, steps, inputs, RUN, weights, e.bytes, e.add_byte_products)
-        for cell, lanes in enumerate(sums):
-            total = e.at(out, cell, 32)
-            e.store(e.add_products(e.load(e.ints, total), lanes, e.shorts([1] * 16)), total)
+    a, scales, runs, steps, panel, starts, ahead, out = arguments
+    columns, vnni = tile_columns(emit.isa.width), emit.isa.vnni
+    add, kind = (emit.add_byte_dots, emit.ints) if vnni else (emit.add_byte_products, emit.shorts)
+    stride = emit.builder.mul(steps, I64(4 * columns * 4 // RUN))
+    totals = [_vectors(emit, emit.at(out, row, stride), columns) for row in range(ROWS)]
+    for place in (place for row in totals for place in row):
+        emit.store(emit.floats(None), place)
+    share = RUN * columns * ROWS // BAND
+    with emit.loop(0, runs) as run:
+        for line in range(0, share, _LINE):
+            emit.prefetch(emit.at(emit.at(ahead, run, share), line), level=1 + (columns > 16))
+        first = [
+            emit.load(kind, x) for x in _vectors(emit, emit.at(starts, run, 4 * columns), columns)
+        ]
+        inputs, weights = emit.at(a, run, RUN * ROWS), emit.at(panel, run, RUN * columns)
+        for row, sums in enumerate(_tile(emit, first, add, steps, inputs, RUN, weights)):
+            scale = emit.broadcast(emit.floats, emit.at(emit.at(scales, run, 4 * ROWS), row, 4))
+            for total, place in zip(sums, totals[row], strict=True):
+                if not vnni:
+                    total = emit.add_products(emit.ints(None), total, kind([1] * kind.count))
+                total = emit.builder.sitofp(total, emit.floats)
+                emit.store(emit.fma(total, scale, emit.load(emit.floats, place)), place)
 
 
-@generated(isa=AVX2)
-def scale_tile(e: Emitter, *arguments: Value) -> None:
-    """out = sums * by_row * by_column + bias, plus the old `out` if `add`."""
-    sums, by_row, by_column, bias, out, stride, add = arguments
-    builder = e.builder
-    scales, biases = halves(e, e.floats, by_column), halves(e, e.floats, bias)
-    with builder.if_else(builder.icmp_signed("!=", add, I64(0))) as branches:
+@generated()
+def scale_tile(emit: Emitter, *arguments: Value) -> None:
+    """out = sums * by_column + bias, plus the old `out` if `add`."""
+    sums, by_column, bias, out, stride, add = arguments
+    build, columns = emit.builder, tile_columns(emit.isa.width)
+
+    def load(address: Value) -> list[Value]:
+        return [emit.load(emit.floats, place) for place in _vectors(emit, address, columns)]
+
+    scales, biases = load(by_column), load(bias)
+    with build.if_else(build.icmp_signed("!=", add, I64(0))) as branches:
         for adding, branch in zip((True, False), branches, strict=True):
             with branch:
-                for cell, (row, half) in enumerate(CELLS):
-                    value = builder.sitofp(e.load(e.ints, e.at(sums, cell, 32)), e.floats)
-                    value = builder.fmul(value, e.broadcast(e.floats, e.at(by_row, row, 4)))
-                    value = e.fma(value, scales[half], biases[half])
-                    target = e.at(e.at(out, row, stride), half, 32)
-                    e.store(
-                        builder.fadd(value, e.load(e.floats, target)) if adding else value, target
-                    )
+                for row in range(ROWS):
+                    target = emit.at(out, row, stride)
+                    values = map(emit.fma, load(emit.at(sums, row, 4 * columns)), scales, biases)
+                    values = map(build.fadd, values, load(target)) if adding else values
+                    for value, place in zip(values, _vectors(emit, target, columns), strict=True):
+                        emit.store(value, place)
 
 
-@generated(isa=AVX2)
-def prefetch_tile(e: Emitter, out: Value, stride: Value) -> None:
+@generated()
+def prefetch_tile(emit: Emitter, out: Value, stride: Value) -> None:
     for row in range(ROWS):
-        e.prefetch(e.at(out, row, stride))
+        for line in range(0, 4 * tile_columns(emit.isa.width), _LINE):
+            emit.prefetch(emit.at(emit.at(out, row, stride), line))

@@ -1,0 +1,103 @@
+"""Features whose columns are put on one scale and, for a large set, cut to their principal axes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lookalike.arrays import Array, allocate, spans
+from lookalike.compute.workers import Workers
+from lookalike.data import Samples
+from lookalike.features.base import Features, State
+
+MOST_UNREDUCED_ROWS = 1_500  # up to here, the rows span little more than the axes would
+AXES = 768
+SAMPLE = 6_000  # rows that the scales and axes are estimated from
+
+
+@dataclass(frozen=True, eq=False)
+class Standardiser:
+    """((x - mean) * scale) @ axes.T, in float32."""
+
+    mean: Array
+    scale: Array
+    axes: Array | None = None
+
+    @classmethod
+    def fit(cls, vectors: Array, rows: Array, rank: int | None, workers: Workers) -> Self:
+        """To some of the `rows` of `vectors`, which must come in a random order."""
+        sample = vectors[rows[:SAMPLE]].astype(np.float32, copy=False)
+        mean = sample.mean(axis=0, dtype=float).astype(np.float32)
+        sample -= mean
+        deviation = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
+        # A column that hardly varies in these rows must not magnify its noise in others.
+        scale = 1 / np.maximum(deviation, 0.01 * np.median(deviation) or deviation.max() or 1)
+        if rank is None or rank >= vectors.shape[1]:
+            return cls(mean, scale)
+        from lookalike.compute.pca import principal_axes
+
+        sample *= scale
+        return cls(
+            mean, scale, principal_axes(sample.__getitem__, sample.shape, rank, workers).axes
+        )
+
+    def __call__(self, vectors: Array, workers: Workers, dtype: type = np.float32) -> Array:
+        """BLAS rounds by a row's place in its batch, which products in float64 hide."""
+        axes: Array | None = None if self.axes is None else self.axes.T.astype(dtype, copy=False)
+        out = allocate(
+            (len(vectors), len(self.mean) if axes is None else axes.shape[1]), np.float32
+        )
+
+        def fill(rows: slice) -> None:
+            block = np.subtract(vectors[rows], self.mean, dtype=np.float32)
+            block *= self.scale
+            out[rows] = block if axes is None else block @ axes
+
+        workers.run(fill, spans(len(vectors), 256))
+        return out
+
+
+def standardiser_for(vectors: Array, rows: Array, workers: Workers) -> Standardiser:
+    """As classifiers get them. The rank follows all the vectors, so that folds are alike."""
+    rank = AXES if len(vectors) > MOST_UNREDUCED_ROWS else None
+    return Standardiser.fit(vectors, rows, rank, workers)
+
+
+@dataclass(frozen=True)
+class Standardised(Features):
+    base: Features
+    standardiser: Standardiser
+
+    @property
+    def name(self) -> str:
+        return self.base.name
+
+    @property
+    def strength(self) -> int:
+        return self.base.strength
+
+    @property
+    def operations(self) -> float:
+        return self.base.operations
+
+    @property
+    def raw(self) -> Features:
+        return self.base
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.standardiser.axes is not None
+
+    def describe(self) -> str:
+        return self.base.describe()
+
+    def extract(self, samples: Samples, workers: Workers) -> Array:
+        return self.standardiser(self.base.extract(samples, workers), workers, float)
+
+    def extract_once(self, samples: Samples, workers: Workers) -> Array:
+        return self.standardiser(self.base.extract_once(samples, workers), workers, float)
+
+    def state(self) -> State:
+        settings, arrays = self.base.state()
+        own = {name: x for name, x in vars(self.standardiser).items() if x is not None}
+        return {"kind": "standardised", "base": settings}, arrays | own
