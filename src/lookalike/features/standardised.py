@@ -9,10 +9,12 @@ from lookalike.arrays import Array, allocate, spans
 from lookalike.compute.workers import Workers
 from lookalike.data import Samples
 from lookalike.features.base import Features, State
+from lookalike.features.vit.pooling import CLASS_TOKEN_SHARE
 
 MOST_UNREDUCED_ROWS = 1_500  # up to here, the rows span little more than the axes would
 AXES = 768
 SAMPLE = 6_000  # rows that the scales and axes are estimated from
+CLASS_TOKEN_WEIGHT = 2  # or the axes would drop much of it: it is a small share of the columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +38,10 @@ class Standardiser:
             return cls(mean, scale)
         from lookalike.compute.pca import principal_axes
 
+        scale[: round(len(scale) * CLASS_TOKEN_SHARE)] *= CLASS_TOKEN_WEIGHT
         sample *= scale
-        return cls(
-            mean, scale, principal_axes(sample.__getitem__, sample.shape, rank, workers).axes
-        )
+        spectrum = principal_axes(sample.__getitem__, sample.shape, rank, workers, iterations=1)
+        return cls(mean, scale, spectrum.axes)
 
     def __call__(self, vectors: Array, workers: Workers, dtype: type = np.float32) -> Array:
         """BLAS rounds by a row's place in its batch, which products in float64 hide."""
