@@ -229,3 +229,13 @@ def test_rows_of_one_group_stay_on_one_side(tmp_path):
     side[plan.training] = plan.folds
     assert len(set(zip(groups, side, strict=True))) == 40
     assert len(plan.test) == 40
+
+
+def test_a_lead_that_chance_explains_goes_to_the_lower_log_loss():
+    passed_over = 0
+    for seed in range(6):
+        result = train(*blobs(200, 4, 20, spread=4), seed=seed)
+        lead = max(c.validation_accuracy for c in result.ladder) - result.chosen.validation_accuracy
+        assert 0 <= lead < 0.06
+        passed_over += lead > 0
+    assert passed_over

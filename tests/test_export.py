@@ -21,7 +21,7 @@ from lookalike.model import Model, TrainingRows
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.likeness import Looks
 from tests.features.support import photo, write_encoder
-from tests.support import blobs
+from tests.support import blobs, picture
 
 SHAPES = [(32, 32), (20, 50), (64, 65), (300, 200), (7, 500), (420, 800), (1, 1)]
 CONSUMER = """
@@ -119,6 +119,19 @@ def test_dinov2_labels_photos_alike_without_lookalike(tmp_path, real_data, hub_m
     command = [sys.executable, "-c", CONSUMER, tmp_path / "model.onnx", *paths]
     labels = subprocess.check_output(command, text=True).split()
     assert labels == model.predict(paths).tolist()
+
+
+@pytest.mark.parametrize(("classifier", "unreduced"), [("ridge", 99), ("ridge", 9), ("knn", 9)])
+def test_layers_take_their_scales_and_axes(tmp_path, hub_model, monkeypatch, classifier, unreduced):
+    hub_model("facebook/dinov2-small")
+    monkeypatch.setattr("lookalike.features.standardised.MOST_UNREDUCED_ROWS", unreduced)
+    options = {"features": "dinov2-small+layers", "size": 56, "float32": True, "save": False}
+    rng, y = np.random.default_rng(0), np.arange(34) % 2
+    X = np.stack([picture(label, rng, 56) for label in y])
+    model = lk.train(X[:30], y[:30], classifier=classifier, **options).model
+    assert model.features.is_reduced == (unreduced < 30)
+    exported = run_exported(model, tmp_path, X[30:])
+    np.testing.assert_allclose(exported, model.predict_proba(X[30:]), atol=2e-3)
 
 
 def test_a_refusal_names_the_best_that_can_be_exported(tmp_path):

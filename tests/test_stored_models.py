@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import lookalike as lk
+from lookalike.features import runtime
 from lookalike.storage.model_file import FORMAT_VERSION
 from tests.support import blobs, picture
 
@@ -33,15 +34,17 @@ KINDS = {
     "dinov2-layers-ridge": {"features": "dinov2-small+layers", "size": 56, "classifier": "ridge"},
 }
 # A quantised backbone's rounding differs from one CPU to another; the float32 one pins its recipe.
-TOLERANCES = {"dinov2-softmax": 0.1, "dinov2-float32-svm": 1e-3}
+TOLERANCES = {"dinov2-softmax": 0.05, "dinov2-layers-ridge": 0.05, "dinov2-float32-svm": 1e-3}
 
 
 @pytest.mark.parametrize(
     "path", sorted(FIXTURES.glob("*/*.safetensors")), ids=lambda p: f"{p.parent.name}/{p.stem}"
 )
-def test_a_stored_model_predicts_as_it_did(path, hub_model):
+@pytest.mark.parametrize("runtimes", [runtime.RUNTIMES, runtime.RUNTIMES[-1:]], ids=["best", "any"])
+def test_a_stored_model_predicts_as_it_did(path, runtimes, hub_model, monkeypatch):
     if path.stem.startswith("dinov2"):
         hub_model("facebook/dinov2-small")
+    monkeypatch.setattr(runtime, "RUNTIMES", runtimes)
     expected = json.loads(path.with_suffix(".json").read_text())
     model = lk.load(path)
     with np.load(path.parent / "queries.npz") as stored:
@@ -52,6 +55,18 @@ def test_a_stored_model_predicts_as_it_did(path, hub_model):
         model.predict_proba(queries), expected["probabilities"], atol=tolerance
     )
     assert list(model.rows.names) == expected["names"]
+
+
+@pytest.mark.parametrize("kind", ["pixels-knn", "dinov2-softmax"])
+def test_a_model_of_the_first_format_can_be_added_to(kind, tmp_path, hub_model):
+    hub_model("facebook/dinov2-small")
+    shutil.copy(FIXTURES / "v1" / f"{kind}.safetensors", tmp_path / "model.safetensors")
+    before, rng = lk.load(tmp_path), np.random.default_rng(1)
+    new = np.stack([picture(1, rng) for _ in range(6)])
+    lk.add(tmp_path, new[:5], ["new"] * 5)
+    after = lk.load(tmp_path)
+    assert after.features == before.features and after.predict(new[5:]).tolist() == ["new"]
+    np.testing.assert_array_equal(after.rows.vectors[:-5], before.rows.vectors)
 
 
 def test_the_current_format_has_a_model_of_each_kind():

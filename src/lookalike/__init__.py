@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from lookalike.neighbors import NeighborIndex as NeighborIndex
     from lookalike.result import Result as Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Dataset": "data",

@@ -94,3 +94,14 @@ def test_an_embedder_heads_a_pipeline():
     images, labels = [photo(30 + i, 40, seed=i % 3) for i in range(12)], np.arange(12) % 3
     pipeline = clone(make_pipeline(lk.Embedder("hog"), lk.KNNClassifier(1)))
     assert pipeline.fit(images[:6], labels[:6]).score(images[6:], labels[6:]) == 1
+
+
+@pytest.mark.parametrize(("side", "size"), [(40, 112), (100, 154)])
+def test_a_quick_look_takes_a_smaller_input_and_the_backbone_alone(hub_model, side, size):
+    hub_model("facebook/dinov2-small")
+    X, y = np.stack([photo(side, side, seed) for seed in range(10)]), np.arange(10) % 2
+    result = lk.train(X, y, effort="quick", classifier="ridge", save=False)
+    assert {each.features for each in result.candidates} == {"dinov2-small", "dinov2-small+layers"}
+    assert f"at {size} px" in result.model.features.describe()
+    with pytest.raises(lk.LookalikeError, match="quick"):
+        lk.train(X, y, effort="fast", save=False)

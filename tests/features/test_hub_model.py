@@ -72,6 +72,22 @@ def test_a_vit_without_a_trained_pooler_gives_its_class_token(publish):
     np.testing.assert_allclose(vectors.detach(), expected.detach(), atol=1e-4)
 
 
+def test_the_layers_of_a_vit_follow_its_class_token(publish):
+    config = transformers.ViTConfig(**VIT | {"num_hidden_layers": 4, "patch_size": 8})
+    model = transformers.ViTForImageClassification(config).eval()
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    embedder = lk.Embedder(publish("layered", model, processor) + "+layers")
+    token, *parts = np.split(embedder.transform(IMAGES), 13, axis=1)
+    with torch.no_grad():
+        output = model.vit(**processor(IMAGES, return_tensors="pt"), output_hidden_states=True)
+    np.testing.assert_allclose(token, output.last_hidden_state[:, 0], atol=1e-3)
+    for block in (1, 2, 3):
+        patches = torch.nn.functional.layer_norm(output.hidden_states[block][:, 1:], [16]).numpy()
+        np.testing.assert_allclose(parts[4 * block - 4], patches.mean(axis=1), atol=1e-3)
+        np.testing.assert_allclose(parts[4 * block - 2], patches.std(axis=1), atol=1e-3)
+    assert restore_features(*embedder.features_.state()) == embedder.features_
+
+
 def test_a_text_model_is_refused(publish):
     config = transformers.BertConfig(vocab_size=9, **VIT)
     with pytest.raises(lk.LookalikeError, match="choose another image model"):

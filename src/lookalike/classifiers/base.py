@@ -62,6 +62,9 @@ class Contest(Protocol):
     def plainly_losing(self) -> bool:
         """Whether these features deserve only a first look."""
 
+    def is_outclassed(self, name: str) -> bool:
+        """Whether that classifier was tried, and trails another here by more than chance."""
+
 
 class Standing(Protocol):
     merit: float  # the measure that tuning aims at
@@ -75,6 +78,7 @@ class Classifier(ABC):
     """One setting of a kind of classifier and, once it is fitted, what it has learnt."""
 
     name: ClassVar[str]  # as --classifier spells it
+    turn: ClassVar[int] = 3  # in tuning: a cheap one goes early, and may spare the others
     title: ClassVar[str]
     # The fields that make a setting, each with what reads and checks a word of its flag.
     options: ClassVar[dict[str, Callable[[str], Any]]]

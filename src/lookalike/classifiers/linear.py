@@ -48,8 +48,8 @@ class MarginLoss(LinearModel):
     def tune(cls, asked: Asked, contest: Contest) -> None:
         from lookalike.classifiers.solvers.path import walk_c
 
-        if contest.may_skip and contest.plainly_losing():  # as another linear one has shown
-            return
+        if contest.may_skip and (contest.plainly_losing() or contest.is_outclassed(SVM.name)):
+            return  # as another linear one has shown: softmax scores much as the SVM does
         rows, settings, merits = contest.rows, dict[float, MarginLoss](), list[float]()
 
         def criterion(C: float, scores: Array) -> tuple[float, float] | None:
@@ -94,11 +94,11 @@ class MarginLoss(LinearModel):
 
 
 class SVM(MarginLoss):
-    name, title, loss = "svm", "SVM", "hinge"
+    name, title, loss, turn = "svm", "SVM", "hinge", 1
 
 
 class Softmax(MarginLoss):
-    name, title, loss = "softmax", "Softmax", "softmax"
+    name, title, loss, turn = "softmax", "Softmax", "softmax", 2
 
 
 def linear_scores(X: Array, weights: Array, bias: Array, workers: Workers) -> Array:

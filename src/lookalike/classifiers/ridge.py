@@ -22,6 +22,7 @@ class Ridge(LinearModel):
     C: float
 
     name, title, options, plot = "ridge", "Ridge", MarginLoss.options, MarginLoss.plot
+    turn = 0
 
     @classmethod
     def grid(cls, asked: Asked, rows: int = sys.maxsize) -> list[Self]:

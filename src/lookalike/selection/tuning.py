@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.classifiers import CLASSIFIERS, Classifier
+from lookalike.classifiers import Classifier
 from lookalike.classifiers.base import LabelledVectors
 from lookalike.classifiers.calibration import Calibration, held_out_log_loss
 from lookalike.compute.workers import Workers
@@ -117,9 +117,8 @@ class Validation:
             nothing = np.empty((0, self.rows.n_classes)), self.scored, np.empty(0)
             self.champions[setting.name] = Trial(self.candidates[0], 0.0, setting, *nothing)
             return self
-        for kind in reversed(CLASSIFIERS.values()):
-            if kind in kinds:
-                kind.tune(asked, self)
+        for kind in sorted(kinds, key=lambda kind: (kind.turn, kind.name)):
+            kind.tune(asked, self)
         self.views = []
         return self
 
@@ -164,6 +163,13 @@ class Validation:
     def plainly_losing(self) -> bool:
         noise = 1 / np.sqrt(len(self.scored))  # two standard errors of an accuracy, at most
         return bool(self.champions) and self.merit < self.rival - PLAINLY_BEHIND - noise
+
+    def is_outclassed(self, name: str) -> bool:
+        own = self.champions.get(name)
+        return own is not None and any(
+            other.merit - own.merit > own.noise(other, self.families)
+            for other in self.champions.values()
+        )
 
 
 def tune(
