@@ -16,6 +16,7 @@ import numpy as np
 
 import lookalike as lk
 from benchmarks.harness import table, timed
+from lookalike.classifiers import CLASSIFIERS
 from lookalike.data import TEST
 from lookalike.features import runtime
 from lookalike.features.framing import Framing
@@ -88,7 +89,7 @@ def sets_in(folder):
 def warm_up():
     """Compile the kernels outside the clock."""
     images = np.random.default_rng(0).integers(0, 256, (300, 40, 40, 3), np.uint8)
-    lk.train(images, np.arange(300) % 3, size=28, save=False)
+    lk.train(images, np.arange(300) % 3, size=28, classifier=list(CLASSIFIERS), save=False)
 
 
 if __name__ == "__main__":
@@ -101,4 +102,4 @@ if __name__ == "__main__":
         for name in sys.argv[2:] or METHODS:
             runs = [timed(lambda name=name, path=path: METHODS[name](path)) for path in paths]
             cells = [*runs, np.mean(runs, axis=0)]
-            row(name, *(f"{100 * accuracy:.1f}, {seconds:.0f} s" for seconds, accuracy in cells))
+            row(name, *(f"{100 * accuracy:.1f}, {seconds:.1f} s" for seconds, accuracy in cells))

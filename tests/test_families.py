@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, ImageEnhance, ImageOps
 from scipy.cluster.hierarchy import fcluster, linkage
 
 import lookalike as lk
+from lookalike.compute.workers import Workers
 from lookalike.metrics import family_interval, wilson_interval
 from lookalike.selection.linkage import average_linkage
 from tests.support import blobs, cli, cli_json
@@ -89,6 +90,13 @@ def test_a_run_of_frames_of_any_length_is_one_family(videos, frames, step):
     ]
     objects = np.repeat(np.arange(videos), frames)
     assert divided(train(np.stack(X), objects % 2, classifier="ridge"), objects) == 0
+
+
+def test_grainy_frames_of_real_scenes_are_families(real_data):
+    scenes = lk.load_dataset(real_data("flowers")).samples.resized(32, 32, Workers())[::5]
+    objects = np.repeat(np.arange(60), 20)
+    X = grainy(scenes[objects], np.random.default_rng(0), 14)
+    assert divided(train(X, objects % 2, classifier="ridge"), objects) == 0
 
 
 @pytest.mark.parametrize("count", [12, 40, 70, 400])

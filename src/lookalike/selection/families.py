@@ -202,7 +202,8 @@ def _can_tell(looks: Looks, count: int) -> bool:
 def _is_related(nearest: Nearest, labels: Array, known_labels: Array, looks: Looks) -> bool:
     """Whether so many of the probed pictures have a relative that chance can't explain it."""
     gaps, labels = nearest.gaps[:, 0], labels[: len(nearest.gaps)]
-    still = nearest.repeats[:, -1]  # where the crowd is made of relatives too
+    # In a long run of frames, the crowd is made of relatives too.
+    still = nearest.repeats[:, -1] | (nearest.likeness[:, -1] > CONSECUTIVE)
     if not looks.has_pictures:  # vectors are made to put a class together, so its own is the crowd
         crowded = np.bincount(known_labels, minlength=labels.max() + 1)[labels] > NEIGHBORS
         found = crowded & (gaps < STANDS_OUT_ALONE)
