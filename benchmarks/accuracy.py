@@ -37,25 +37,27 @@ def onnxruntime(path):
 
 def resnet(path):
     """ResNet-18 from ImageNet, all of it fine-tuned: AdamW, one cycle, no augmentation."""
-    import timm
     import torch
+    from transformers import AutoModelForImageClassification
 
     torch.manual_seed(0)
     dataset = lk.load_dataset(path)
     pixels = torch.from_numpy(Framing(SIDE, SIDE).stack(dataset.samples))
     labels, is_test = torch.from_numpy(dataset.labels), torch.from_numpy(dataset.splits == TEST)
-    model = timm.create_model("resnet18.a1_in1k", True, num_classes=len(dataset.classes))
-    model = model.to(memory_format=torch.channels_last)
+    model = AutoModelForImageClassification.from_pretrained(
+        "microsoft/resnet-18", num_labels=len(dataset.classes), ignore_mismatched_sizes=True
+    )
+    model = model.to(memory_format=torch.channels_last).train()
 
     def scores(rows):
         inputs = (pixels[rows] - torch.from_numpy(MEAN)) / torch.from_numpy(DEVIATION)
         with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
-            return model(inputs.permute(0, 3, 1, 2))
+            return model(inputs.permute(0, 3, 1, 2)).logits
 
     training, test = (torch.nonzero(mask)[:, 0] for mask in (~is_test, is_test))
     optimiser = torch.optim.AdamW(model.parameters())
     steps = EPOCHS * -(-len(training) // BATCH)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, steps)
     for _ in range(EPOCHS):
         for rows in training[torch.randperm(len(training))].split(BATCH):
             torch.nn.functional.cross_entropy(scores(rows), labels[rows]).backward()

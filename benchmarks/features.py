@@ -69,7 +69,9 @@ def dinov2():
     images, small = Images.from_array(pixels), cifar(TEST, 200).samples
     features = choose_features("dinov2-small", images)
     report("lookalike, 224 px", *rate(features, images))
-    report("lookalike, CIFAR-10", rate(choose_features("dinov2-small", small), small)[0])
+    for name, these in (("224 px", images), ("154 px (CIFAR-10)", small)):
+        layers = choose_features("dinov2-small+layers", these)
+        report(f"lookalike with layers, {name}", rate(layers, these)[0])
     report(
         "lookalike, --float32", *rate(choose_features("dinov2-small", images, float32=True), images)
     )

@@ -103,12 +103,12 @@ def grid():
 
 
 def default():
-    """`train` with no flags on CIFAR-10, against transformers embedding the images at 224 px."""
+    """`train` with no flags on CIFAR-10, against transformers embedding the images at its size."""
     seconds, megabytes, result = train_process(data(CIFAR), cache=os.environ.get("LOOKALIKE_CACHE"))
     import torch
     from transformers import AutoModel
 
-    model, batch = AutoModel.from_pretrained("facebook/dinov2-small"), torch.randn(16, 3, 224, 224)
+    model, batch = AutoModel.from_pretrained("facebook/dinov2-small"), torch.randn(16, 3, 154, 154)
     with torch.inference_mode():
         peer = timed(lambda: model(batch), repeats=6)[0] / len(batch) * 60_000
     print(result["chosen"], f"tests at {result['test']['accuracy']:.2%}")

@@ -35,14 +35,17 @@ def unknown():
             side = int(min(photo.shape[:2]) * rng.uniform(0.4, 0.9))
             top, left = (rng.integers(length - side) for length in photo.shape[:2])
             crops.append(photo[top : top + side, left : left + side])
-    flowers, shares = lk.load_dataset(data("flowers")), []
-    for seed in range(10):
-        result = lk.train(flowers, features="dinov2-small", seed=seed, save=False)
-        own = flowers.take(result.plan.test)
-        shares.append(
-            [np.mean([p.unknown for p in result.model.classify(x)]) for x in (crops, own)]
-        )
-    print("unknown: {:.1%} of unrelated photos, {:.1%} of test images".format(*np.mean(shares, 0)))
+    flowers = lk.load_dataset(data("flowers"))
+    for features in ("dinov2-small", "dinov2-small+layers"):
+        shares = []
+        for seed in range(10):
+            result = lk.train(flowers, features=features, seed=seed, save=False)
+            own = flowers.take(result.plan.test)
+            shares.append(
+                [np.mean([p.unknown for p in result.model.classify(x)]) for x in (crops, own)]
+            )
+        unrelated, related = np.mean(shares, 0)
+        print(f"unknown on {features}: {unrelated:.1%} of unrelated photos, {related:.1%} of own")
 
 
 def suspects():

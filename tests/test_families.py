@@ -95,7 +95,7 @@ def test_a_run_of_frames_of_any_length_is_one_family(videos, frames, step):
 def test_grainy_frames_of_real_scenes_are_families(real_data):
     scenes = lk.load_dataset(real_data("flowers")).samples.resized(32, 32, Workers())[::5]
     objects = np.repeat(np.arange(60), 20)
-    X = grainy(scenes[objects], np.random.default_rng(0), 14)
+    X = grainy(scenes[objects], np.random.default_rng(0), 20)
     assert divided(train(X, objects % 2, classifier="ridge"), objects) == 0
 
 

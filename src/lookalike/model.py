@@ -14,6 +14,7 @@ from lookalike.compute.workers import Workers
 from lookalike.data import Dataset, Inputs, Label, load_inputs, natural_order
 from lookalike.errors import LookalikeError
 from lookalike.features import Features
+from lookalike.features.standardised import Standardised
 from lookalike.neighbors import NeighborIndex
 from lookalike.selection.likeness import Looks
 
@@ -125,7 +126,10 @@ class Model:
 
     def answer(self, vectors: Array) -> tuple[Array, Array]:
         """The probabilities, and whether each vector is far from every training row."""
-        scores, gaps = self.classifier.scores_and_gaps(vectors, self.training, self.metric)
+        if isinstance(self.features, Standardised):
+            scores, gaps = self.classifier.scores(vectors, self.training), self.gaps(vectors)
+        else:  # a vote's search gives both
+            scores, gaps = self.classifier.scores_and_gaps(vectors, self.training, self.metric)
         limit = np.inf if self.unknown_distance is None else self.unknown_distance
         return self.classifier.calibration.probabilities(scores), gaps > limit
 
@@ -169,6 +173,19 @@ class Model:
     @property
     def index(self) -> NeighborIndex:
         return self.training.index(self.metric)
+
+    def gaps(self, vectors: Array, **apart: Any) -> Array:
+        """How far each is from the training rows. Among layers, the class token tells that best."""
+        if not isinstance(self.features, Standardised):
+            return self.index.search(vectors, 1, **apart)[0][:, 0]
+        tokens = self.features.standardiser.class_tokens(vectors)
+        return self._class_tokens.search(tokens, 1, **apart)[0][:, 0]
+
+    @cached_property
+    def _class_tokens(self) -> NeighborIndex:
+        assert isinstance(self.features, Standardised)
+        tokens = self.features.standardiser.class_tokens(self.rows.vectors)
+        return NeighborIndex(tokens, "cosine", workers=self.workers)
 
     @cached_property
     def training(self) -> LabelledVectors:

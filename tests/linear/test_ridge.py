@@ -97,6 +97,18 @@ def test_many_layers_keep_only_their_axes_whatever_the_batch(tmp_path):
     X, y = blobs(2000, 3, 900, spread=8)
     save_vectors(tmp_path / "x.npz", lk.load_dataset(X, y), X, "dinov2-small+layers at 224 px")
     result = lk.train(tmp_path / "x.npz", classifier="ridge", validation=300, save=False)
-    assert result.model.rows.vectors.shape == (1600, 768) and result.test.accuracy > 0.95
+    assert (
+        result.model.rows.vectors.shape == (1600, 900 // 13 + 768) and result.test.accuracy > 0.95
+    )
     together = result.model.embed(X[:70])
     assert all((result.model.embed(X[row]) == together[row]).all() for row in (0, 5, 63, 69))
+
+
+@pytest.mark.parametrize("count", [500, 2000])
+def test_the_class_token_alone_says_what_is_unknown(tmp_path, count):
+    X, y = blobs(count + 300, 3, 910, spread=2)
+    save_vectors(tmp_path / "x.npz", lk.load_dataset(X[300:], y[300:]), X[300:], "hf:a/b+layers")
+    model = lk.train(tmp_path / "x.npz", classifier="ridge", C=0.001, save=False).model
+    strange = np.hstack([X[:300, 69::-1], X[:300, 70:]])
+    own, others = (np.mean([p.unknown for p in model.classify(x)]) for x in (X[:300], strange))
+    assert own < 0.09 and others > 0.9

@@ -20,7 +20,7 @@ def unknown_distance(model: Model, splitter: Splitter) -> float | None:
     rows = np.sort(np.argsort(splitter.keys)[:MOST_QUERIES])
     groups = splitter.groups
     queries = take(model.rows.vectors, rows)
-    distances, _ = model.index.search(queries, 1, groups=groups, query_groups=groups[rows])
+    distances = model.gaps(queries, groups=groups, query_groups=groups[rows])
     nearest = np.sort(distances[np.isfinite(distances)])
     if not len(nearest):
         return None

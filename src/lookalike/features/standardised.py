@@ -12,14 +12,14 @@ from lookalike.features.base import Features, State
 from lookalike.features.vit.pooling import CLASS_TOKEN_SHARE
 
 MOST_UNREDUCED_ROWS = 1_500  # up to here, the rows span little more than the axes would
-AXES = 768
+AXES, MANY_ROWS = 768, 20_000  # more rows get half as many axes, as a model stores them all
 SAMPLE = 6_000  # rows that the scales and axes are estimated from
-CLASS_TOKEN_WEIGHT = 2  # or the axes would drop much of it: it is a small share of the columns
+CLASS_TOKEN_WEIGHT = 2  # beside the axes, whose variance would drown it
 
 
 @dataclass(frozen=True, eq=False)
 class Standardiser:
-    """((x - mean) * scale) @ axes.T, in float32."""
+    """((x - mean) * scale) @ axes.T, in float32. The axes leave the class token whole."""
 
     mean: Array
     scale: Array
@@ -34,14 +34,24 @@ class Standardiser:
         deviation = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
         # A column that hardly varies in these rows must not magnify its noise in others.
         scale = 1 / np.maximum(deviation, 0.01 * np.median(deviation) or deviation.max() or 1)
-        if rank is None or rank >= vectors.shape[1]:
+        whole = round(len(scale) * CLASS_TOKEN_SHARE)
+        if rank is None or whole + rank >= len(scale):
             return cls(mean, scale)
         from lookalike.compute.pca import principal_axes
 
-        scale[: round(len(scale) * CLASS_TOKEN_SHARE)] *= CLASS_TOKEN_WEIGHT
-        sample *= scale
-        spectrum = principal_axes(sample.__getitem__, sample.shape, rank, workers, iterations=1)
-        return cls(mean, scale, spectrum.axes)
+        rest = sample[:, whole:] * scale[whole:]
+        del sample
+        found = principal_axes(rest.__getitem__, rest.shape, rank, workers, iterations=1).axes
+        axes = np.zeros((whole + len(found), len(scale)), np.float32)
+        axes[whole:, whole:] = found
+        np.fill_diagonal(axes[:whole], 1)
+        scale[:whole] *= CLASS_TOKEN_WEIGHT
+        return cls(mean, scale, axes)
+
+    def class_tokens(self, standardised: Array) -> Array:
+        """As the network gave them."""
+        whole = slice(max(1, round(len(self.scale) * CLASS_TOKEN_SHARE)))
+        return standardised[:, whole] / self.scale[whole] + self.mean[whole]
 
     def __call__(self, vectors: Array, workers: Workers, dtype: type = np.float32) -> Array:
         """BLAS rounds by a row's place in its batch, which products in float64 hide."""
@@ -61,8 +71,9 @@ class Standardiser:
 
 def standardiser_for(vectors: Array, rows: Array, workers: Workers) -> Standardiser:
     """As classifiers get them. The rank follows all the vectors, so that folds are alike."""
-    rank = AXES if len(vectors) > MOST_UNREDUCED_ROWS else None
-    return Standardiser.fit(vectors, rows, rank, workers)
+    rank = AXES if len(vectors) <= MANY_ROWS else AXES // 2
+    is_few = len(vectors) <= MOST_UNREDUCED_ROWS
+    return Standardiser.fit(vectors, rows, None if is_few else rank, workers)
 
 
 @dataclass(frozen=True)
