@@ -129,7 +129,7 @@ def test_layers_take_their_scales_and_axes(tmp_path, hub_model, monkeypatch, cla
     rng, y = np.random.default_rng(0), np.arange(34) % 2
     X = np.stack([picture(label, rng, 56) for label in y])
     model = lk.train(X[:30], y[:30], classifier=classifier, **options).model
-    assert model.features.is_reduced == (unreduced < 30)
+    assert (model.features.standardiser.axes is not None) == (unreduced < 30)
     exported = run_exported(model, tmp_path, X[30:])
     np.testing.assert_allclose(exported, model.predict_proba(X[30:]), atol=2e-3)
 

@@ -71,8 +71,9 @@ def relations(
     known = Looks(rows.signatures, rows.palettes)
     looks = replace(looks, palettes=looks.palettes[:, : rows.palettes.shape[1]])
     if model.features.raw.for_likeness:
-        is_reduced = isinstance(model.features, Standardised) and model.features.is_reduced
-        leading = slice(MOST_VECTOR_AXES if is_reduced else None)
+        leading = slice(None)
+        if isinstance(model.features, Standardised):
+            leading = model.features.standardiser.leading(MOST_VECTOR_AXES)
         looks = replace(looks, vectors=vectors[:, leading])
         known = replace(known, vectors=rows.vectors[:, leading])
     labels = match_classes(test, model.classes)[0]

@@ -9,7 +9,7 @@ from lookalike.arrays import Array, allocate, spans
 from lookalike.compute.workers import Workers
 from lookalike.data import Samples
 from lookalike.features.base import Features, State
-from lookalike.features.vit.pooling import CLASS_TOKEN_SHARE
+from lookalike.features.vit.pooling import class_token_width
 
 MOST_UNREDUCED_ROWS = 1_500  # up to here, the rows span little more than the axes would
 AXES, MANY_ROWS = 768, 20_000  # more rows get half as many axes, as a model stores them all
@@ -34,7 +34,7 @@ class Standardiser:
         deviation = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
         # A column that hardly varies in these rows must not magnify its noise in others.
         scale = 1 / np.maximum(deviation, 0.01 * np.median(deviation) or deviation.max() or 1)
-        whole = round(len(scale) * CLASS_TOKEN_SHARE)
+        whole = class_token_width(len(scale))
         if rank is None or whole + rank >= len(scale):
             return cls(mean, scale)
         from lookalike.compute.pca import principal_axes
@@ -50,8 +50,13 @@ class Standardiser:
 
     def class_tokens(self, standardised: Array) -> Array:
         """As the network gave them."""
-        whole = slice(max(1, round(len(self.scale) * CLASS_TOKEN_SHARE)))
+        whole = slice(class_token_width(len(self.scale)))
         return standardised[:, whole] / self.scale[whole] + self.mean[whole]
+
+    def leading(self, count: int) -> slice:
+        """The columns of that many principal axes; without axes, all."""
+        start = class_token_width(len(self.scale))
+        return slice(None) if self.axes is None else slice(start, start + count)
 
     def __call__(self, vectors: Array, workers: Workers, dtype: type = np.float32) -> Array:
         """BLAS rounds by a row's place in its batch, which products in float64 hide."""
@@ -96,10 +101,6 @@ class Standardised(Features):
     @property
     def raw(self) -> Features:
         return self.base
-
-    @property
-    def is_reduced(self) -> bool:
-        return self.standardiser.axes is not None
 
     def describe(self) -> str:
         return self.base.describe()

@@ -15,12 +15,16 @@ SUFFIX = "+layers"
 CENTRE_RADIUS = 0.2  # the Gaussian's deviation, as a share of the frame's side
 STATISTICS = 4  # for each block and channel
 TAPS = (5, 8, 11)  # in twelfths of the depth
-CLASS_TOKEN_SHARE = 1 / (1 + len(TAPS) * STATISTICS)  # of a vector's columns, and the first
 
 
 def tapped_blocks(depth: int) -> tuple[int, ...]:
     """After how many blocks the tokens are read: 5, 8 and 11 of 12."""
     return tuple(sorted({max(1, depth * twelfths // 12) for twelfths in TAPS}))
+
+
+def class_token_width(columns: int) -> int:
+    """Of a vector of layers, whose first columns it is."""
+    return max(1, round(columns / (1 + len(TAPS) * STATISTICS)))
 
 
 def regions(rows: int, columns: int, other_tokens: int = 1) -> Array:
