@@ -2,10 +2,12 @@
 
     python -m benchmarks.accuracy FOLDER [METHOD...]
 
-The methods are normal, quick, float32, onnxruntime and resnet. Each starts with no cached vector.
+The methods are normal, quick, float32, onnxruntime, openvino, openvino-float32 and resnet.
+They take turns on each set, and each starts with no cached vector.
 """
 
 import os
+import shutil
 import sys
 import tempfile
 import warnings
@@ -18,6 +20,7 @@ import lookalike as lk
 from benchmarks.harness import table, timed
 from lookalike.classifiers import CLASSIFIERS
 from lookalike.data import TEST
+from lookalike.disk import cache_folder
 from lookalike.features import runtime
 from lookalike.features.framing import Framing
 from lookalike.features.vit.checkpoints import DEVIATION, MEAN
@@ -27,12 +30,36 @@ EPOCHS, BATCH, SIDE = 8, 32, 224
 
 def lookalike(path, **options):
     with tempfile.TemporaryDirectory() as folder:
-        return lk.train(path, output=folder, **options).test.accuracy
+        shutil.rmtree(cache_folder("vectors"))
+        return timed(lambda: lk.train(path, output=folder, **options).test.accuracy)
 
 
 def onnxruntime(path):
     with patch.object(runtime, "RUNTIMES", [runtime.OnnxRuntime()]):
         return lookalike(path)
+
+
+def openvino(path, precision="int8"):
+    """DINOv2-small's class token and LogisticRegressionCV. Converting and calibrating are free."""
+    from sklearn.linear_model import LogisticRegressionCV
+
+    from benchmarks import openvino_peer
+
+    dataset, framing = lk.load_dataset(path), Framing(SIDE, SIDE)
+    labels, is_test = dataset.labels, dataset.splits == TEST
+    model = openvino_peer.converted("dinov2-small")
+    if precision == "int8":
+        training = framing.stack(dataset.take(np.flatnonzero(~is_test)).samples)
+        model = openvino_peer.quantised("dinov2-small", training, path.stem)
+    network = openvino_peer.compiled(model, precision)
+
+    def work():
+        images = (framing.frame(dataset.samples.read(row)) for row in range(len(labels)))
+        vectors = openvino_peer.embed(network, images)
+        classifier = LogisticRegressionCV(n_jobs=-1).fit(vectors[~is_test], labels[~is_test])
+        return classifier.score(vectors[is_test], labels[is_test])
+
+    return timed(work)
 
 
 def resnet(path):
@@ -75,7 +102,9 @@ METHODS = {
     "quick": lambda path: lookalike(path, effort="quick"),
     "float32": lambda path: lookalike(path, float32=True),
     "onnxruntime": onnxruntime,
-    "resnet": resnet,
+    "openvino": openvino,
+    "openvino-float32": lambda path: openvino(path, "f32"),
+    "resnet": lambda path: timed(lambda: resnet(path)),
 }
 
 
@@ -95,13 +124,14 @@ def warm_up():
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", lk.LookalikeWarning)
+    warnings.simplefilter("ignore")
     paths = list(sets_in(sys.argv[1]))
     row = table("method", *(path.stem for path in paths), "mean")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LOOKALIKE_CACHE"] = cache
         warm_up()
-        for name in sys.argv[2:] or METHODS:
-            runs = [timed(lambda name=name, path=path: METHODS[name](path)) for path in paths]
+        names = sys.argv[2:] or list(METHODS)
+        by_set = [[METHODS[name](path) for name in names] for path in paths]
+        for name, runs in zip(names, zip(*by_set, strict=True), strict=True):
             cells = [*runs, np.mean(runs, axis=0)]
             row(name, *(f"{100 * accuracy:.1f}, {seconds:.1f} s" for seconds, accuracy in cells))

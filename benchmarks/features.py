@@ -1,6 +1,6 @@
 """Features against their peers: python -m benchmarks.features [PART...]
 
-The parts are dinov2, hog, cache, predict, cluster, sizes and export.
+The parts are hog, cache, predict, cluster, sizes and export.
 """
 
 import os
@@ -14,8 +14,8 @@ from PIL import Image
 import lookalike as lk
 from benchmarks.harness import data, table, timed, timed_process
 from lookalike.compute.workers import Workers
-from lookalike.data import TEST, TRAIN, Images
-from lookalike.features import choose_features, runtime
+from lookalike.data import TEST, TRAIN
+from lookalike.features import choose_features
 from tests.cluster import start_cluster
 
 WORKERS = Workers.create()
@@ -35,48 +35,6 @@ def rate(features, images):
     features.extract_once(images.take(slice(2)), WORKERS)
     seconds, vectors = timed(lambda: features.extract_once(images, WORKERS))
     return len(images) / seconds, vectors
-
-
-def dinov2():
-    import torch
-    from transformers import AutoModel
-
-    pixels = np.stack(
-        [Image.open(path).convert("RGB").resize((224, 224)) for path in photos()[::5]]
-    )
-    inputs = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    inputs = torch.from_numpy(inputs).permute(0, 3, 1, 2).contiguous()
-
-    def transformers(dtype, count):
-        model = AutoModel.from_pretrained("facebook/dinov2-small", dtype=dtype)
-        with torch.inference_mode():
-            model(inputs[:1].to(dtype))
-            batches = inputs[:count].to(dtype).split(15)
-            seconds, output = timed(lambda: torch.cat([model(x).pooler_output for x in batches]))
-        return count / seconds, output.float().numpy()
-
-    def report(name, speed, vectors=None):
-        cosine = ""
-        if vectors is not None:
-            pair = (torch.from_numpy(x[: len(vectors)]) for x in (vectors, expected))
-            cosine = f"{torch.cosine_similarity(*pair).mean():.4f}"
-        row(name, f"{speed:.1f}", f"{speed / baseline:.1f}x", cosine)
-
-    baseline, expected = transformers(torch.float32, len(inputs))
-    row = table("DINOv2-small", "images/s", "ratio", "mean cosine")
-    report("transformers, float32, 224 px", baseline, expected)
-    report("transformers, bfloat16, 224 px", *transformers(torch.bfloat16, 4))
-    images, small = Images.from_array(pixels), cifar(TEST, 200).samples
-    features = choose_features("dinov2-small", images)
-    report("lookalike, 224 px", *rate(features, images))
-    for name, these in (("224 px", images), ("154 px (CIFAR-10)", small)):
-        layers = choose_features("dinov2-small+layers", these)
-        report(f"lookalike with layers, {name}", rate(layers, these)[0])
-    report(
-        "lookalike, --float32", *rate(choose_features("dinov2-small", images, float32=True), images)
-    )
-    runtime.RUNTIMES = [runtime.OnnxRuntime()]
-    report("lookalike, 224 px, ONNX Runtime alone", *rate(features, images))
 
 
 def hog():
@@ -195,6 +153,5 @@ if __name__ == "__main__":
             "cluster",
             "sizes",
             "export",
-            "dinov2",
         ]:
             globals()[part]()

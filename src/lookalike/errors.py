@@ -1,18 +1,68 @@
 """What lookalike tells its user when the fault is in the input."""
 
-from collections.abc import Callable, Collection
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from math import inf
 from types import ModuleType
+from typing import NamedTuple
+
+MOST_NAMED = 5
+
+
+class Way(NamedTuple):
+    """One way out of an error: what it does, and the flags that take it."""
+
+    meaning: str
+    flags: tuple[str, ...]
 
 
 class LookalikeError(ValueError):
-    """A mistake that the user can mend. The message names the file or flag, and the cure."""
+    """A mistake that the user can mend. The message names the file or flag, and the cure.
+
+    Where flags are the cure, they are `ways`, which the command line spells out as whole commands.
+    """
+
+    def __init__(self, cause: str, *ways: Way) -> None:
+        super().__init__(cause)
+        self.cause, self.ways = cause, ways
+
+    def __str__(self) -> str:
+        ways = (f"{way.meaning}: {shell_words(way.flags)}" for way in self.ways)
+        return "\n".join([self.cause, *ways])
 
 
 class LookalikeWarning(UserWarning):
     """The work went on, but the user should know something about its result."""
+
+
+class Unreadable(Exception):
+    """One image can't be used. The message is the reason, a phrase that follows its name."""
+
+
+def shell_words(words: Iterable[str]) -> str:
+    """Words to paste into a shell. Double quotes serve cmd.exe, PowerShell and sh alike."""
+
+    def quoted(word: str) -> str:
+        if re.fullmatch(r"[\w./:=+-]+", word):
+            return word
+        if re.search(r'[`"]|\$.' if os.name == "nt" else r'[`"!\\]|\$.', word, re.DOTALL):
+            return shlex.quote(word)
+        return f'"{word}"'
+
+    return " ".join(map(quoted, words))
+
+
+def listed(names: Sequence[object]) -> str:
+    rest = len(names) - MOST_NAMED
+    return ", ".join(map(str, names[:MOST_NAMED])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:

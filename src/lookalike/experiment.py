@@ -7,7 +7,7 @@ import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data import TEST, Dataset
+from lookalike.data import TEST, Dataset, InputSpec
 from lookalike.diagnostics.evaluation import pick_examples, relations, scored
 from lookalike.diagnostics.notes import evaluation_notes, plan_notes
 from lookalike.diagnostics.suspects import cover_every_row, rank_suspects
@@ -110,7 +110,7 @@ def _refit(
         classes=training.classes,
         rows=TrainingRows.of(training, rows.vectors, plan.kinship.looks.take(plan.training)),
         balanced=rows.balanced,
-        white=getattr(training.samples, "white", None),
+        spec=getattr(training.samples, "spec", InputSpec()),
         independent=protocol.independent,
         workers=rows.workers,
     ).fit()

@@ -1,22 +1,23 @@
 """A fitted classifier: features, training rows, and the rule that turns vectors into labels."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
-from lookalike.arrays import Array, concatenate
+from lookalike.arrays import Array, concatenate, spans
 from lookalike.classifiers.base import Classifier, LabelledVectors
 from lookalike.compute.workers import Workers
-from lookalike.data import Dataset, Inputs, Label, load_inputs, natural_order
+from lookalike.data import Dataset, Inputs, InputSpec, Label, load_inputs, natural_order
 from lookalike.errors import LookalikeError
 from lookalike.features import Features
 from lookalike.features.standardised import Standardised
 from lookalike.neighbors import NeighborIndex
 from lookalike.selection.likeness import Looks
+
+MOST_PROBABILITIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,15 @@ class Model:
     rows: TrainingRows
     balanced: bool = False  # whether each class weighs the same, however rare
     unknown_distance: float | None = None
-    white: float | None = None  # the value that stood for white in 12-bit or float images
+    spec: InputSpec = field(default_factory=InputSpec)  # of images
     independent: bool = False  # whether it will meet the objects that it was trained on
     workers: Workers = field(default_factory=Workers.create)
 
     def predict(self, images: Any) -> Array:
         """The label of each image."""
-        return np.asarray(self.classes)[self.predict_proba(images).argmax(axis=1)]
+        vectors = self.embed(images)
+        best = [self.probabilities(vectors[rows]).argmax(axis=1) for rows in self._blocks(vectors)]
+        return np.asarray(self.classes)[np.concatenate(best) if best else []]
 
     def predict_proba(self, images: Any) -> Array:
         """Calibrated probabilities, (images, classes)."""
@@ -83,26 +86,26 @@ class Model:
         self, images: Any, top: int | None = None, exclude: Sequence[str] = ()
     ) -> list[Prediction]:
         """A full answer for every input, unreadable ones too, with its `top` likeliest classes."""
-        inputs = self._load(images, exclude)
-        answers = {
-            position: Prediction(inputs.names[position], None, {}, None, reason)
-            for position, reason in inputs.errors.items()
-        }
-        readable = [position for position in range(len(inputs.names)) if position not in answers]
-        if readable:
-            probabilities, unknown = self.answer(
-                self.features.extract(inputs.samples, self.workers)
-            )
-            for position, row, is_far in zip(
-                readable, probabilities, unknown.tolist(), strict=True
-            ):
-                ranked = {
-                    self.classes[c]: float(row[c]) for c in np.argsort(-row, kind="stable")[:top]
-                }
-                answers[position] = Prediction(
-                    inputs.names[position], next(iter(ranked)), ranked, is_far
-                )
-        return [answers[position] for position in range(len(inputs.names))]
+        return list(self.answers(self.load_inputs(images, exclude), top))
+
+    def answers(self, inputs: Inputs, top: int | None = None) -> Iterator[Prediction]:
+        """In order. Only a block of rows has its probabilities in memory at a time."""
+
+        def readable() -> Iterator[tuple[dict[Label, float], bool]]:
+            vectors = self.features.extract(inputs.samples, self.workers)
+            for rows in self._blocks(vectors):
+                probabilities, unknown = self.answer(vectors[rows])
+                for row, is_far in zip(probabilities, unknown.tolist(), strict=True):
+                    order = [row.argmax()] if top == 1 else np.argsort(-row, kind="stable")[:top]
+                    yield {self.classes[c]: float(row[c]) for c in order}, is_far
+
+        answered = readable()
+        for position, name in enumerate(inputs.names):
+            if position in inputs.errors:
+                yield Prediction(name, None, {}, None, inputs.errors[position])
+            else:
+                ranked, is_far = next(answered)
+                yield Prediction(name, next(iter(ranked)), ranked, is_far)
 
     def similar(self, image: Any, k: int | None = None) -> list[Neighbor]:
         """The `k` training images nearest to one image, nearest first; by default up to 10."""
@@ -117,7 +120,7 @@ class Model:
 
     def embed(self, images: Any) -> Array:
         """The vectors that the classifier sees."""
-        return self.features.extract(self._load(images).strict(), self.workers)
+        return self.features.extract(self.load_inputs(images).strict(), self.workers)
 
     def probabilities(self, vectors: Array) -> Array:
         return self.classifier.calibration.probabilities(
@@ -192,19 +195,12 @@ class Model:
         rows, count = self.rows, len(self.classes)
         return LabelledVectors(rows.vectors, rows.labels, count, self.balanced, self.workers)
 
-    def _load(self, images: Any, exclude: Sequence[str] = ()) -> Inputs:
-        expect: Literal["vectors", "grey", "colour"] = "vectors"
-        if self.features.name != "vectors":
-            shape = self.features.image_shape
-            expect = "grey" if shape and shape[2] == 1 else "colour"
-            if shape and getattr(images, "shape", ())[1:] == (math.prod(shape),):
-                raise LookalikeError(
-                    f"The model takes images, and this array looks like flattened ones: "
-                    f"reshape it to {(-1, *shape)}."
-                )
-        return load_inputs(
-            images, white=self.white, exclude=exclude, expect=expect, workers=self.workers
-        )
+    def _blocks(self, vectors: Array) -> list[slice]:
+        return spans(len(vectors), max(1, MOST_PROBABILITIES // len(self.classes)))
+
+    def load_inputs(self, images: Any, exclude: Sequence[str] = ()) -> Inputs:
+        expect: Any = "vectors" if self.features.name == "vectors" else self.spec
+        return load_inputs(images, exclude=exclude, expect=expect, workers=self.workers)
 
     def __repr__(self) -> str:
         return (

@@ -8,8 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from lookalike.data import Skipped, load_dataset, load_inputs
-from lookalike.data.readers import archives
+from lookalike.data import Skipped, archives, load_dataset, load_inputs
 from lookalike.errors import LookalikeError
 from tests.data.files import encoded, labels_of, lay_out, noise, rows_of, write
 

@@ -5,6 +5,7 @@ from PIL import Image
 
 from lookalike.data import (
     Images,
+    InputSpec,
     NoLabelsError,
     Vectors,
     load_dataset,
@@ -124,9 +125,9 @@ def test_a_list_of_paths_has_relative_names(tmp_path):
     [
         (X, None, Images, 6),
         (X[0], None, Images, 1),
-        (X[:3, ..., 0], "grey", Images, 3),
-        (X[0].transpose(2, 0, 1), "colour", Images, 1),
-        (X[0, ..., 0], "grey", Images, 1),
+        (X[:3, ..., 0], InputSpec(grey=True), Images, 3),
+        (X[0].transpose(2, 0, 1), InputSpec(axes="chw"), Images, 1),
+        (X[0, ..., 0], InputSpec(grey=True), Images, 1),
         (X[0, ..., 0], None, Vectors, 10),
         ([0.5, 1.5], None, Vectors, 1),
         ([], None, Images, 0),

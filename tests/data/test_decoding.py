@@ -94,12 +94,12 @@ def test_12_bit_data_shares_one_scale(tmp_path, channels):
     dim = np.tile(np.uint16([[[0], [500], [1000]]]), channels)
     paths = [write(tmp_path / f"{n}.png", png_16(dim * n)) for n in (1, 4)]
     images = load_inputs(paths).strict()
-    assert images.white == 4095
+    assert images.scale.white == 4095
     assert [np.asarray(images.read(i))[0, :, 0].tolist() for i in (0, 1)] == [
         [0, 31, 62],
         [0, 125, 249],
     ]
-    alone = load_inputs(paths[0], white=images.white).strict()
+    alone = load_inputs(paths[0], expect=images.spec).strict()
     assert alone.hashes[0] == images.hashes[0]
 
 
@@ -119,23 +119,24 @@ def test_12_bit_colour_tiff_keeps_its_levels(tmp_path, options):
         ([0, 0.001, 0.005], 0.005, [0, 51, 255]),
         ([0, 1000.5, 5002.5], 5002.5, [0, 51, 255]),
         ([-2, 1.2, 2], -2, [0, 204, 255]),
-        ([0, 17, 30], None, [0, 17, 30]),
+        ([0, 17, 30], 255, [0, 17, 30]),
     ],
 )
 def test_float_tiff_keeps_its_contrast(tmp_path, values, white, expected):
     path = write(tmp_path / "a.tif", encoded(np.float32([values]), "TIFF"))
     images = load_inputs(path).strict()
-    assert images.white == (white and pytest.approx(white))
+    assert (images.scale.black or images.scale.white) == pytest.approx(white)
     assert np.asarray(images.read(0))[0, :, 0].tolist() == expected
 
 
 def test_values_on_another_scale_than_the_models_are_refused():
     pixels = noise(0).astype(np.float32)
-    with pytest.raises(LookalikeError, match="run to 1"):
-        load_inputs(pixels, white=1.0)
-    assert "run to 1" in load_inputs([pixels], white=1.0).errors[0]
-    with pytest.raises(LookalikeError, match="one scale"):
-        load_inputs([pixels / 255, np.uint16(pixels) * 257])
+    unit = load_inputs(pixels / 255).samples.spec
+    with pytest.raises(LookalikeError, match="run from 0 to 1"):
+        load_inputs(pixels, expect=unit)
+    assert "run from 0 to 1" in load_inputs([pixels], expect=unit).errors[0]
+    with pytest.raises(LookalikeError, match="their range"):
+        load_inputs([pixels / 255, np.uint16(pixels) * 257]).strict()
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])

@@ -119,14 +119,11 @@ def test_unlabelled_images_are_told_apart(tmp_path, names):
     assert len(load_inputs(tmp_path).strict()) == 2
 
 
-@pytest.mark.parametrize(
-    ("extra", "flag"), [("test/a.png", "test/"), ("unsorted/a.png", "unsorted/")]
-)
-def test_an_ambiguous_folder_is_named_with_the_flag_that_settles_it(tmp_path, extra, flag):
-    lay_out(tmp_path, [*under("train"), extra])
-    with pytest.raises(LookalikeError, match=f"--exclude '{flag}'"):
-        load_dataset(tmp_path)
-    assert load_dataset(tmp_path, exclude=[flag]).classes == ["cats", "dogs"]
+@pytest.mark.parametrize("extra", ["test/a.png", "unsorted/a.png"])
+def test_pictures_with_no_labels_yet_are_left_out(tmp_path, extra):
+    with pytest.warns(LookalikeWarning, match=f"{extra}: not in a class folder"):
+        dataset = load_dataset(lay_out(tmp_path, [*under("train"), extra]))
+    assert list(dataset.names) == under("train")
 
 
 def test_the_class_level_settles_an_ambiguity(tmp_path):
@@ -146,7 +143,7 @@ def test_exclude(tmp_path, pattern):
 
 
 def test_a_few_bad_files_are_skipped_and_many_are_an_error(tmp_path):
-    lay_out(tmp_path, under("a", "b", "c", "d"))
+    lay_out(tmp_path, [f"{folder}/{n}.png" for folder in "abcd" for n in "wxyz"])
     write(tmp_path / "a/0.jpg", b"")
     assert load_dataset(tmp_path).skipped == [Skipped("a/0.jpg", "empty file")]
     for number in range(6):

@@ -131,6 +131,17 @@ def test_a_named_set_downloads_once_with_progress(requests_served):
     assert ("Downloading train-images-idx3-ubyte.gz", size, size) in reports
 
 
+def test_a_download_that_stalls_is_tried_again(requests_served, monkeypatch):
+    def copy(handler, source, target):
+        target.write(source.read(5 if len(requests_served) == 1 else -1))
+        if len(requests_served) == 1:
+            handler.rfile.read(1)  # until the client gives up
+
+    monkeypatch.setattr(named, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", copy)
+    assert (len(load_dataset("mnist")), len(requests_served)) == (5, 5)
+
+
 def test_a_wrong_download_is_not_kept(requests_served, tmp_path):
     write(tmp_path / "site/train-images-idx3-ubyte.gz", b"<html>")
     with pytest.raises(LookalikeError, match="checksum is wrong"):

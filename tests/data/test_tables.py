@@ -100,7 +100,7 @@ def test_splits_and_groups(folder):
 
 def test_flags_name_the_columns(folder):
     text = "a,b,c,d,e\n0007,x,u,train,1\n0008,x,v,test,1\n"
-    with pytest.raises(LookalikeError, match="--image-column one of a, b, c, d, e"):
+    with pytest.raises(LookalikeError, match="--label-column one of a, b, c, d, e"):
         load(folder, text)
     dataset = load(
         folder, text, image_column="a", label_column="C", split_column="d", group_column="e"
@@ -138,11 +138,11 @@ def test_a_name_that_fits_two_files_is_refused(folder):
 
 
 def test_rows_that_cannot_be_used_are_named(folder):
-    dataset = load(folder, CLEAN + "other/0007.jpg,tea\nimg/0008.jpg,\n,tea\n")
+    dataset = load(lay_out(folder, ["a.png"]), CLEAN + "other/0007.jpg,tea\na.png,\n,tea\n")
     assert dataset.skipped == [
-        Skipped("labels.csv, line 6", "has no label"),
         Skipped("labels.csv, line 7", "names no image"),
         Skipped("other/0007.jpg", "no such file"),
+        Skipped("a.png", "has no label"),
     ]
 
 
@@ -174,11 +174,11 @@ def test_folders_and_a_manifest_must_agree(tmp_path):
     lay_out(tmp_path, ["a/1.png", "b/2.png"])
     write(tmp_path / "labels.csv", b"file,label,group\na/1.png,a,p\nb/2.png,b,p")
     assert load_dataset(tmp_path).groups.tolist() == [0, 0]
-    write(tmp_path / "labels.csv", b"file,label\na/1.png,x\nb/2.png,y")
+    write(tmp_path / "labels.csv", b"file,label\na/1.png,b\nb/2.png,a")
     with pytest.raises(LookalikeError, match="say different things"):
         load_dataset(tmp_path)
     assert load_dataset(tmp_path, exclude="labels.csv").classes == ["a", "b"]
-    assert load_dataset(tmp_path, label_column="label").classes == ["x", "y"]
+    assert labels_of(load_dataset(tmp_path, label_column="label")) == ["b", "a"]
 
 
 def write_parquet(path, columns, names=None):

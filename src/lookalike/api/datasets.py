@@ -1,6 +1,5 @@
 """Working on data without a model: look at it, or turn it into vectors."""
 
-import zipfile
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -15,19 +14,21 @@ from lookalike.data import (
     Dataset,
     Inputs,
     NoLabelsError,
+    Samples,
     Skipped,
     load_dataset,
     load_inputs,
     save_vectors,
 )
 from lookalike.data.dataset import FOUND_FAMILIES
+from lookalike.data.load import warn_of
 from lookalike.diagnostics.inspection import Inspection
 from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError
 from lookalike.features import Features, choose_features
 from lookalike.selection.linkage import members
 from lookalike.selection.plan import Kinship
-from lookalike.storage.run_folder import prepare_output
+from lookalike.storage.outputs import prepare_output
 
 
 @dataclass(frozen=True)
@@ -94,16 +95,21 @@ def embed(
     """Save the vectors of labelled or unlabelled images in an .npz file that `train` reads."""
     path = Path(output)
     prepare_output(path, ".npz")
-    if path.exists() and not _holds_saved_vectors(path):
-        raise LookalikeError(f"{path} exists, and `embed` did not write it: give -o another name.")
     workers = Workers.create(threads, device, scheduler, progress)
     source: Dataset | Inputs
     try:
         source = load_dataset(data, workers=workers, **reading)
         skipped = source.skipped
     except NoLabelsError:
+        if flag := next(
+            (name for name in reading if name != "exclude" and reading[name] is not None), None
+        ):
+            raise LookalikeError(
+                f"{data} has no labels, so --{flag.replace('_', '-')} has no use: leave it out."
+            ) from None
         source = load_inputs(data, exclude=reading.get("exclude", ()), workers=workers)
         skipped = [Skipped(source.names[row], reason) for row, reason in source.errors.items()]
+        warn_of(skipped, "Skipped")
     if not len(source.samples):
         raise LookalikeError(
             f"No image of {data} could be read: check it with `lookalike inspect`."
@@ -112,7 +118,7 @@ def embed(
     if isinstance(source, Dataset) and source.groups is None:
         source = _with_families(source, recipe.for_likeness, workers)
     vectors = recipe.extract(source.samples, workers)
-    save_vectors(path, source, vectors, recipe.describe())
+    save_vectors(path, source, vectors, _made_by(recipe, source.samples, float32))
     return Embedding(vectors, recipe.describe(), skipped)
 
 
@@ -127,9 +133,10 @@ def _with_families(dataset: Dataset, features: Features | None, workers: Workers
     return replace(dataset, columns={FOUND_FAMILIES: keys})
 
 
-def _holds_saved_vectors(path: Path) -> bool:
-    """Whether replacing this file would lose nothing but vectors that can be computed again."""
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.startswith("hashes") for name in archive.namelist())
+def _made_by(features: Features, samples: Samples, float32: bool) -> str:
+    """All that two files of vectors must share, to be compared."""
+    scale = getattr(samples, "scale", None)
+    notes = ["in float32"] if float32 and features.operations else []
+    if scale and not scale.takes_bytes:
+        notes.append(f"on values from {scale.black:.3g} to {scale.white:.3g}")
+    return ", ".join([features.describe(), *notes])

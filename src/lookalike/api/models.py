@@ -11,14 +11,15 @@ import numpy as np
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import TEST, Dataset, Label, Skipped, load_dataset
 from lookalike.diagnostics import evaluation
-from lookalike.diagnostics.notes import counted, evaluation_notes
+from lookalike.diagnostics.notes import evaluation_notes
 from lookalike.disk import write_whole
-from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.errors import LookalikeError, LookalikeWarning, counted
 from lookalike.model import Model, match_classes
 from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
 from lookalike.storage import run_folder, sources
 from lookalike.storage.model_file import read_model, write_model
+from lookalike.storage.outputs import check_writable, prepare_output
 
 if TYPE_CHECKING:
     from lookalike.diagnostics.stress import Stress
@@ -64,9 +65,7 @@ def load(
 
 def save(model: Model, path: Run) -> None:
     """Write a model that is only in memory to a new .safetensors file, which `load` opens."""
-    run_folder.prepare_output(Path(path), ".safetensors")
-    if Path(path).exists():
-        raise LookalikeError(f"{path} exists: give another name, or delete it first.")
+    prepare_output(Path(path), ".safetensors")
     write_model(model, Path(path))
 
 
@@ -97,7 +96,7 @@ def stress(
 
     model = _opened(model)
     if page is not None:
-        run_folder.prepare_output(Path(page), ".html")
+        prepare_output(Path(page), ".html")
     measured = stress(model, _read_for(model, data, labels, reading), most=most, seed=seed)
     if page is not None:
         write_whole(Path(page), render_stress(measured, model.workers))
@@ -117,9 +116,9 @@ def add(
 ) -> Addition:
     """Teach a saved model new examples and new classes. Its settings stay as they were tuned."""
     path = _model_path(run).resolve()
-    run_folder.check_writable(path.parent)
+    check_writable(path.parent)
     with run_folder.exclusive(path):
-        old = load(path, threads=threads, device=device, scheduler=scheduler, progress=progress)
+        old = read_model(path, Workers.create(threads, device, scheduler, progress), mapped=False)
         dataset = _read_for(old, data, labels, reading)
         offered = dataset.take(np.flatnonzero(dataset.splits != TEST))
         new, model = _unknown_rows(old, offered), old
@@ -144,7 +143,7 @@ def export_onnx(model: Model | Result | Run, output: Run) -> None:
     """Write one ONNX file that maps an image's bytes to class probabilities."""
     from lookalike.export import export_onnx
 
-    run_folder.prepare_output(Path(output), ".onnx")
+    prepare_output(Path(output), ".onnx")
     tried = model.candidates if isinstance(model, Result) else []
     if isinstance(model, str | PathLike):
         tried = run_folder.read_candidates(Path(model))
@@ -167,21 +166,14 @@ def _opened(model: Model | Result | Run) -> Model:
 
 
 def _read_for(model: Model, data: Any, labels: Any, reading: dict[str, Any]) -> Dataset:
-    dataset = load_dataset(
+    return load_dataset(
         data,
         labels,
         known_classes=model.classes,
-        white=model.white,
+        scale=model.spec.scale,
         workers=model.workers,
         **reading,
     )
-    if dataset.skipped:
-        first = dataset.skipped[0]
-        message = (
-            f"Skipped {counted(len(dataset.skipped), 'file')}, such as {first.path}: {first.reason}"
-        )
-        warnings.warn(message, LookalikeWarning, stacklevel=3)
-    return dataset
 
 
 def _unknown_rows(model: Model, dataset: Dataset) -> Dataset:

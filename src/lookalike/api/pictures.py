@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lookalike.data import Images, load_dataset, load_inputs
+from lookalike.data import Images, load_dataset
 from lookalike.errors import LookalikeError
 from lookalike.model import Model, Neighbor
 from lookalike.report import save_neighbors_picture
 from lookalike.storage import run_folder, sources
+from lookalike.storage.outputs import prepare_output
 
 SIDE = 256
 
@@ -20,12 +21,10 @@ def save_neighbors(
     run: Path, model: Model, image: Any, neighbors: list[Neighbor], path: Path, data: str | None
 ) -> None:
     """Find the neighbours by content in `data`, or else where this user trained the model."""
-    query = load_inputs(image, white=model.white, workers=model.workers).strict()
+    query = model.load_inputs(image).strict()
     if not isinstance(query, Images):
         raise LookalikeError("Vectors have no pictures: leave out --save.")
-    if isinstance(image, str) and path.exists() and path.samefile(image):
-        raise LookalikeError(f"--save would replace the image {image}: give another name.")
-    run_folder.prepare_output(path, ".png", ".jpg", ".jpeg", ".webp")
+    prepare_output(path, ".png", ".jpg", ".jpeg", ".webp")
     hashes = model.rows.hashes[[neighbor.row for neighbor in neighbors]]
     found = _pictures(model, hashes, {"source": data}) if data else {}
     for source in [] if data else sources.recall(run_folder.find_model(run)):
@@ -38,7 +37,9 @@ def save_neighbors(
 
 
 def _pictures(model: Model, hashes: Any, source: dict[str, Any]) -> dict[int, Image.Image]:
-    images = load_dataset(**source, white=model.white, workers=model.workers).samples
+    images = load_dataset(
+        **source, scale=model.spec.scale, lenient=True, workers=model.workers
+    ).samples
     if not isinstance(images, Images):
         return {}
     rows = np.flatnonzero(np.isin(images.hashes, hashes))

@@ -15,11 +15,10 @@ from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Dataset, load_dataset
 from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, one_of
 from lookalike.features import Features, choose_features, default_features
-from lookalike.features.base import GivenVectors
-from lookalike.features.vit.pooling import SUFFIX
 from lookalike.result import Result
 from lookalike.selection.candidates import Grid
 from lookalike.storage import run_folder, sources
+from lookalike.storage.outputs import check_writable
 
 Value = TypeVar("Value")
 Choices: TypeAlias = str | Value | Iterable[Value] | None  # one value, several, or "a,b,c"
@@ -74,7 +73,7 @@ def train(
         grid, folds, validation, seed, skip_test, final, bool(independent)
     )
     if save and output is None:
-        run_folder.check_writable(RUNS)
+        check_writable(RUNS)
     elif save and output is not None:
         run_folder.check_free(Path(output))
     workers = Workers.create(threads, device, scheduler, progress)
@@ -139,15 +138,9 @@ def _recipes(
     chosen = names or default_features(samples, effort)
     # Beside a backbone, the size is the backbone's: it would make huge vectors of pixels.
     has_backbone = any(name not in SIZED_BY_DATA for name in chosen)
-    recipes = [
+    return [
         choose_features(name, samples)
         if has_backbone and name in SIZED_BY_DATA
         else choose_features(name, samples, effort=effort, **settings)
         for name in chosen
-    ]
-    return [
-        replace(each, are_layers=SUFFIX in dataset.made_by)
-        if isinstance(each, GivenVectors)
-        else each
-        for each in recipes
     ]

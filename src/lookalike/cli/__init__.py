@@ -8,7 +8,7 @@ import warnings
 from importlib import import_module
 from types import FrameType
 
-from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.errors import LookalikeError, LookalikeWarning, shell_words
 
 GRACE_SECONDS = 0.5
 
@@ -20,22 +20,35 @@ def main() -> None:
     from lookalike.cli.terminal import tell
 
     signal.signal(signal.SIGINT, _interrupt)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Unbuffered, as under `python -u`, a write to a full disk may be cut short with no error.
+    sys.stdout = open(  # noqa: SIM115
+        sys.stdout.fileno(),
+        "w",
+        encoding=sys.stdout.encoding,
+        errors="backslashreplace",
+        closefd=False,
+    )
     warnings.simplefilter("always", LookalikeWarning)
     warnings.filterwarnings("ignore", module="PIL")  # of broken metadata, which does no harm
     warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
     try:
-        app(prog_name="lookalike")
+        try:
+            app(prog_name="lookalike", windows_expand_args=False)  # or it would expand --exclude
+        finally:
+            sys.stdout.flush()
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
             os._exit(stop.code)  # if it came inside an `exec`, Python would die by the signal
         raise
     except LookalikeError as error:
-        tell(f"Error: {error}")
+        tell(f"Error: {error.cause}")
+        for way in error.ways:
+            tell(f"{way.meaning}:")
+            tell(f"    lookalike {shell_words([*sys.argv[1:], *way.flags])}")
         sys.exit(2)
     except (OSError, MemoryError) as error:
         tell(f"Error: {str(error) or 'Out of memory.'}")
-        sys.exit(1)
+        os._exit(1)  # what stdout still holds can't be written
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

@@ -75,6 +75,9 @@ def _reading(
     group_pattern: Annotated[
         str | None, Option(metavar="REGEX", help="The part of a file's name that tells its group.")
     ] = None,
+    label_pattern: Annotated[
+        str | None, Option(metavar="REGEX", help="The part of a file's name that is its label.")
+    ] = None,
     class_level: Annotated[
         int | None, Option(metavar="N", help="How many folders deep the classes are.")
     ] = None,

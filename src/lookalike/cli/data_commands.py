@@ -149,8 +149,6 @@ def embed(
     saved = embed(
         data, output, features=features, size=size, crop=crop, float32=float32, **machine, **reading
     )
-    for skipped in saved.skipped:
-        tell(f"Skipped {skipped.path}: {skipped.reason}")
     count, length = saved.vectors.shape
     if as_json:
         skips = [vars(skipped) for skipped in saved.skipped]

@@ -1,13 +1,16 @@
 """lookalike predict, evaluate, similar, stress, add, export"""
 
+import glob
+import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from lookalike.cli.app import Data, Exclude, Json, Run, command
-from lookalike.cli.terminal import printable, say, say_json, say_table, tell
+from lookalike.cli.terminal import printable, say, say_json, say_json_list, say_table, tell
 from lookalike.errors import LookalikeError
 
 if TYPE_CHECKING:
@@ -41,19 +44,25 @@ def predict(
         raise LookalikeError(f"--csv takes no file name: write --csv > {inputs[-1]}")
     model = load(run, **machine)
     top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
-    predictions = model.classify(inputs, top, exclude or ())
+    read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude or ())
+    predictions = model.answers(read, top)
     if as_json:
-        say_json([_as_json(prediction) for prediction in predictions])
+        say_json_list(map(_as_json, predictions))
     elif as_csv:
         _print_csv(predictions, top)
     else:
         header = ["path", *["label", "probability"] * top, ""]
         rows = ([each.path, *_ranks(each, top, "{:.1%}"), _remark(each)] for each in predictions)
         say_table(header, rows, "<" + "<>" * top + "<")
-    if unread := [prediction for prediction in predictions if prediction.error]:
-        example = f"{unread[0].path}: {unread[0].error}"
-        tell(f"Could not read {len(unread):,} of {len(predictions):,}, such as {example}")
-        raise Exit(2 if len(unread) == len(predictions) else 1)
+    for position, reason in read.errors.items():
+        example = f"{read.names[position]}: {reason}"
+        tell(f"Could not read {len(read.errors):,} of {len(read.names):,}, such as {example}")
+        raise Exit(1 if len(read.samples) else 2)
+
+
+def _expanded(word: str) -> list[str]:
+    """The shells of Windows leave wildcards to the program."""
+    return [word] if os.path.lexists(word) else sorted(glob.glob(word)) or [word]  # noqa: PTH207
 
 
 def _as_json(prediction: "Prediction") -> dict[str, Any]:
@@ -64,7 +73,7 @@ def _as_json(prediction: "Prediction") -> dict[str, Any]:
     }
 
 
-def _print_csv(predictions: list["Prediction"], top: int) -> None:
+def _print_csv(predictions: Iterable["Prediction"], top: int) -> None:
     from lookalike.storage.spreadsheet import to_csv
 
     suffixes = ["", *(f"_{rank}" for rank in range(2, top + 1))]
@@ -178,7 +187,7 @@ def add(
 ) -> None:
     """Teach a model new examples and new classes."""
     from lookalike.api.models import add
-    from lookalike.diagnostics.notes import counted, listed
+    from lookalike.errors import counted, listed
 
     addition = add(run, data, **machine, **reading)
     if as_json:

@@ -7,7 +7,8 @@ import numpy as np
 from lookalike.cli.terminal import say, say_table, tell
 from lookalike.data import SPLIT_NAMES, Dataset
 from lookalike.diagnostics.inspection import Inspection, class_counts, describe_sizes
-from lookalike.diagnostics.notes import counted, family_notes, listed
+from lookalike.diagnostics.notes import family_notes
+from lookalike.errors import counted, listed
 from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.linkage import members
@@ -17,17 +18,13 @@ if TYPE_CHECKING:
 
 
 MOST_CLASSES = 20
-MOST_SKIPPED = 5
+MOST_FAMILIES = 5
 MOST_LEAKS = 3
 
 
 def announce(dataset: Dataset) -> None:
     """The short form of `inspect`."""
     tell(_summary(dataset))
-    for skipped in dataset.skipped[:MOST_SKIPPED]:
-        tell(f"Skipped {skipped.path}: {skipped.reason}")
-    if len(dataset.skipped) > MOST_SKIPPED:
-        tell(f"Skipped {len(dataset.skipped):,} files in all; `lookalike inspect` lists them.")
 
 
 def show_inspection(inspection: Inspection) -> None:
@@ -38,11 +35,10 @@ def show_inspection(inspection: Inspection) -> None:
         [name, *(f"{split[str(name)]:,}" for split in counts.values())] for name in dataset.classes
     )
     say_table(["class", *counts], rows, "<" + ">" * len(counts))
-    if dataset.skipped:
-        say()
-        say_table(
-            ["skipped", "reason"], ((each.path, each.reason) for each in dataset.skipped), "<<"
-        )
+    for title, files in (("skipped", dataset.skipped), ("not used", dataset.unused)):
+        if files:
+            say()
+            say_table([title, "reason"], ((each.path, each.reason) for each in files), "<<")
     say()
     say(f"{counted(len(inspection.duplicates), 'set')} of duplicates.")
     for copies in inspection.duplicates:
@@ -59,7 +55,7 @@ def show_inspection(inspection: Inspection) -> None:
     if (families := inspection.families).evidence:
         say()
         say(f"{families.describe(dataset.noun)}. The largest (--save FILE.html shows them):")
-        for family in sorted(members(families.shown), key=len, reverse=True)[:MOST_SKIPPED]:
+        for family in sorted(members(families.shown), key=len, reverse=True)[:MOST_FAMILIES]:
             say(f"  {len(family):,}: {listed([dataset.names[row] for row in family])}")
         for note in family_notes(dataset, families):
             say(note)

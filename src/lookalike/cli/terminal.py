@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 # Control codes, and the marks that reorder a line.
@@ -22,11 +23,22 @@ def say(line: str = "") -> None:
 
 
 def tell(line: str) -> None:
+    with suppress(OSError):  # what is said comes in order
+        sys.stdout.flush()
     print(printable(line), file=sys.stderr, flush=True)
 
 
 def say_json(document: Any) -> None:
     print(json.dumps(document, indent=1))
+
+
+def say_json_list(items: Iterable[Any]) -> None:
+    """A list that may be too long to hold, with a line for each item."""
+    before = "["
+    for item in items:
+        print(before, json.dumps(item))
+        before = ","
+    print("]" if before == "," else "[]")
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:

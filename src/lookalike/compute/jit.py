@@ -1,10 +1,12 @@
 """How every Numba kernel is compiled: lazily, without the GIL, and once per machine."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import register_jitable
 
@@ -25,11 +27,26 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
         return partial(kernel, **options)
     # Numba's cache looks only at the kernel's own file, but the name is part of its key.
     function.__qualname__ += f"_{source_key(function.__module__)}"
-    compile_ = partial(numba.njit, function, nogil=True, error_model="numpy", **options)
-    try:
-        return compile_(cache=True)
-    except RuntimeError:  # no folder is writable
-        return compile_()
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+class _Cache(FunctionCache):
+    """Numba's own, but a damaged file is compiled again, and a full disk only loses the copy."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # a damaged pickle raises every kind
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
 
 
 def exported(function: Callable[..., None]) -> Any:

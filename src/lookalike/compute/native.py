@@ -26,7 +26,16 @@ def machine_code(module: str) -> bytes:
     llvm.initialize_native_asmprinter()
     host = llvm.get_process_triple(), llvm.get_host_cpu_name(), _features()
     overrides = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    return built_once((module, source_key(module), host, overrides), ".o", lambda: _compile(module))
+    try:
+        return built_once(
+            (module, source_key(module), host, overrides), ".o", lambda: _compile(module)
+        )
+    except _NotSelfContained:  # nothing is kept, so the next process tries again
+        return b""
+
+
+class _NotSelfContained(Exception):
+    """Numba left a call into its own runtime, which a later run would lack."""
 
 
 class Library:
@@ -61,7 +70,7 @@ def _compile(module: str) -> bytes:
     passes = llvm.create_pass_builder(_target(), llvm.create_pipeline_tuning_options(2))
     passes.getModulePassManager().run(linked, passes)
     if any(f.is_declaration and not f.name.startswith("llvm.") for f in linked.functions):
-        return b""  # this Numba left a call into its own runtime, which a later run would lack
+        raise _NotSelfContained
     return _target().emit_object(linked)
 
 

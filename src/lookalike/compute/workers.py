@@ -52,7 +52,7 @@ class Workers:
                 )
             check_gpu()
         client = _connect(scheduler) if isinstance(scheduler, str) else scheduler
-        return cls(threads or _available_cores(), device, client, progress)
+        return cls(threads or available_cores(), device, client, progress)
 
     def quiet(self) -> Self:
         """The same workers, reporting no progress."""
@@ -101,7 +101,7 @@ class Workers:
         outputs: Iterator[Output] = _in_order(
             lambda item: self.client.submit(task, *item, pure=False), items, ahead, lambda _: None
         )
-        return self._reporting(outputs, step, len(items))
+        return self._reporting(_surviving(outputs), step, len(items))
 
     def _reporting(self, outputs: Iterable[Output], step: str, total: int) -> Iterator[Output]:
         report = self.progress if step else None
@@ -127,6 +127,18 @@ def _in_order(
     finally:
         if running := [future for future in pending if not future.cancel()]:
             settle(running)
+
+
+def _surviving(outputs: Iterator[Output]) -> Iterator[Output]:
+    from distributed import KilledWorker
+
+    try:
+        yield from outputs
+    except KilledWorker as error:
+        raise OSError(
+            "The cluster's workers died on one task again and again, most likely for want of "
+            "memory: give them more, or leave out --scheduler."
+        ) from error
 
 
 def check_gpu() -> None:
@@ -159,10 +171,12 @@ def _connect(address: str) -> Any:
     return client
 
 
-def _available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+@cache
+def available_cores() -> int:
+    """Within a container's quota, too."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 _this_thread = threading.local()

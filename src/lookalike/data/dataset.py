@@ -13,6 +13,7 @@ from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
 from lookalike.data.files import Exclusions
 from lookalike.data.images.collection import Images, select
+from lookalike.data.images.scale import Scale
 from lookalike.data.labels import Label, group_ids
 from lookalike.data.vectors import Vectors
 from lookalike.errors import LookalikeError
@@ -42,7 +43,7 @@ class Dataset:
     name: str = "data"  # short, and fit to name a folder
     columns: dict[str, Array] = field(default_factory=dict, repr=False)  # a table's others, as keys
     groups: Array | None = field(default=None, repr=False)  # (n,) numbers for the `group_keys`
-    made_by: str = ""  # the features, for vectors that `embed` saved
+    unused: list[Skipped] = field(default_factory=list, repr=False)  # files that aren't pictures
 
     def __post_init__(self) -> None:
         if self.group_keys is not None and self.groups is None:
@@ -85,10 +86,12 @@ class Options:
     columns: dict[str, str] = field(default_factory=dict)  # by role: image, label, split, group
     class_level: int | None = None
     known_classes: frozenset[str] = frozenset()
-    white: float | None = None
+    label_pattern: str | None = None
+    scale: Scale | None = None
     lenient: bool = False
     labelled: bool = True
     groups: Any = None  # for Python objects: one for each
+    obeyed: set[str] = field(default_factory=set)  # the flags that a reader has had a use for
 
 
 class Names(Sequence[str]):

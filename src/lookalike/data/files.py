@@ -1,16 +1,17 @@
 """Files, on disk or inside an archive, by their relative names."""
 
 import fnmatch
+import glob
 import os
 import re
 import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any, TypeAlias
 
 from lookalike.disk import cache_folder
@@ -25,15 +26,16 @@ _LITTER = re.compile(
 class Packed:
     """A file inside an archive or a table. It pickles as its own bytes."""
 
-    __slots__ = ("read", "size")
+    __slots__ = ("name", "read", "size")
 
-    def __init__(self, read: Callable[[], bytes], size: int) -> None:
+    def __init__(self, read: Callable[[], bytes], size: int, name: str = "") -> None:
+        self.name = name
         self.read = read
         self.size = size
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
-            return Packed, (partial(bytes, self.read()), self.size)
+            return Packed, (partial(bytes, self.read()), self.size, self.name)
         except (OSError, LookalikeError) as error:
             return Packed, (partial(_fail, error), 0)
 
@@ -104,14 +106,21 @@ class Spool:
 
 
 class Exclusions:
-    """The user's --exclude patterns. Each may match a file, a folder, or a run of folders."""
+    """The user's --exclude patterns. Each may match a file, a folder, or a run of folders.
+
+    A pattern matches at any depth, unless it starts with "./".
+    """
 
     def __init__(self, patterns: str | Iterable[str] = (), roots: Iterable[str] = ()) -> None:
-        globs = []
+        globs = set()
         for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
-            glob = os.fspath(pattern).replace("\\", "/").removeprefix("./").replace("**/", "")
-            globs += [glob, *(glob.removeprefix(f"{root}/") for root in roots)]
-        self._patterns = [re.compile(fnmatch.translate(f"*/{g.strip('/')}/*")) for g in set(globs)]
+            text = os.fspath(pattern).replace("\\", "/").replace("**/", "")
+            above, text = ("", text[2:]) if text.startswith("./") else ("*", text)
+            globs |= {(above, text.removeprefix(f"{root}/").strip("/")) for root in ("", *roots)}
+        self._patterns = [re.compile(fnmatch.translate(f"{a}/{text}/*")) for a, text in globs]
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
 
     def match(self, name: str) -> bool:
         return bool(self._patterns) and any(p.match(f"/{name}/") for p in self._patterns)
@@ -119,6 +128,18 @@ class Exclusions:
     def hide(self, name: str) -> bool:
         """Whether a name is excluded, hidden, or an operating system's litter."""
         return bool(_LITTER.search(f"/{name}/")) or self.match(name)
+
+
+def excluding(names: Iterable[str]) -> tuple[str, ...]:
+    """The flags that leave out just these files or folders."""
+    return tuple(word for name in names for word in ("--exclude", f"./{glob.escape(name)}"))
+
+
+def relative_names(paths: Sequence[PurePath]) -> list[str]:
+    """Absolute paths, cut down to what tells them apart. They may lie on several drives."""
+    folders = {path.parts[:-1] for path in paths}
+    shared = len(os.path.commonprefix(list(folders)))  # noqa: RUF071 (of parts, not of letters)
+    return [printable("/".join(path.parts[shared:]).replace(":\\", "")) for path in paths]
 
 
 def walk(root: Path, exclusions: Exclusions) -> Tree:

@@ -4,29 +4,29 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
+from lookalike.data.archives import is_archive
 from lookalike.data.dataset import Dataset, Names, Options, Samples, concatenate_samples
 from lookalike.data.files import Exclusions, printable, suffix_of
 from lookalike.data.images.collection import Images
 from lookalike.data.images.decode import Source, decode
-from lookalike.data.images.scale import Unreadable, extent_of, to_bytes
+from lookalike.data.images.scale import Scale, is_deep, sketch
+from lookalike.data.images.spec import InputSpec
+from lookalike.data.images.survey import scaled
 from lookalike.data.labels import natural_key
-from lookalike.data.readers.archives import is_archive
-from lookalike.data.readers.folders import pictures_in
+from lookalike.data.layout.pictures import pictures_in
 from lookalike.data.readers.idx import idx_files_in
 from lookalike.data.readers.named import dataset_named
 from lookalike.data.readers.objects import as_array, as_list, is_open_file, is_path
 from lookalike.data.readers.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
 from lookalike.data.vectors import Vectors, without_spare_axes
-from lookalike.errors import LookalikeError
-
-Expect: TypeAlias = Literal["vectors", "grey", "colour"]
+from lookalike.errors import LookalikeError, Unreadable
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,35 +48,33 @@ def read_image(path: str | os.PathLike[str]) -> Array:
     """An image as uint8 (height, width, 3): upright, at full size, composited on white."""
     try:
         pixels = decode(str(Path(path).expanduser()) if is_path(path) else path).pixels  # type: ignore[arg-type]
-        extent = extent_of(pixels)
+        pixels = scaled(pixels, Scale.settle(sketch(pixels[None])) if is_deep(pixels) else Scale())
     except Unreadable as error:
         raise LookalikeError(f"Can't read {path} ({error}): give a sound image file.") from error
-    pixels = to_bytes(pixels, extent.white() if extent else 255)
     return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), order="C")
 
 
 def load_inputs(
     inputs: Any,
     *,
-    white: float | None = None,
     exclude: str | Iterable[str] = (),
-    expect: Expect | None = None,
+    expect: InputSpec | Literal["vectors"] | None = None,
     workers: Workers | None = None,
 ) -> Inputs:
     """Read one or many paths (images, folders, archives, data files), PIL images or arrays.
 
-    `expect` says what a model was trained on. It settles whether an (h, w) array is vectors or
-    one grey image, and whether (3, h, w) is three grey images or one in colour.
+    `expect` says what a model was trained on. It fixes the images' scale, and how an array is read.
     """
-    if isinstance(inputs, Inputs):
-        return inputs
-    if isinstance(inputs, Dataset):
-        return Inputs(inputs.samples, inputs.names, {})
-    if isinstance(inputs, Images | Vectors):
-        return Inputs(inputs, Names([("x", len(inputs))]), {})
-    options = Options(
-        workers or Workers.create(), Exclusions(exclude), white=white, lenient=True, labelled=False
+    scale, workers = (
+        expect.scale if isinstance(expect, InputSpec) else None,
+        workers or Workers.create(),
     )
+    if isinstance(inputs, Images | Vectors):
+        inputs = Inputs(inputs, Names([("x", len(inputs))]), {})
+    if isinstance(inputs, Inputs | Dataset):
+        errors = inputs.errors if isinstance(inputs, Inputs) else {}
+        return Inputs(inputs.samples.on_scale(scale, workers), inputs.names, errors)
+    options = Options(workers, Exclusions(exclude), scale=scale, lenient=True, labelled=False)
     if is_path(inputs) or isinstance(inputs, Image.Image | bytes) or is_open_file(inputs):
         inputs = [inputs]
     if (array := as_array(inputs)) is not None:
@@ -94,20 +92,18 @@ def load_inputs(
     return _join([p if isinstance(p, Inputs) else _read(p, options) for p in pieces or [[]]])
 
 
-def _from_array(array: Array, expect: Expect | None, options: Options) -> Inputs:
+def _from_array(
+    array: Array, expect: InputSpec | Literal["vectors"] | None, options: Options
+) -> Inputs:
     if expect == "vectors":
-        array = without_spare_axes(array)
-    is_one = (
-        array.ndim <= 1
-        or (array.ndim == 2 and expect in ("grey", "colour"))
-        or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
-        or (array.ndim == 3 and len(array) == 3 and expect == "colour")
-    )
-    array = np.atleast_1d(array)[None] if is_one else array
+        array = without_spare_axes(np.atleast_2d(array))
+    elif expect or array.ndim > 2:
+        array = (expect or InputSpec()).as_stack(array)
+    array = np.atleast_2d(array)
     names = Names([("x", len(array))])
     if array.ndim == 2:
         return Inputs(Vectors.checked(array, names), names, {})
-    return Inputs(Images.from_array(array, options.white, options.workers), names, {})
+    return Inputs(Images.from_array(array, options.scale, options.workers), names, {})
 
 
 def _expand(item: Any, options: Options) -> Inputs | list[tuple[str, Source]]:
@@ -133,7 +129,7 @@ def _expand(item: Any, options: Options) -> Inputs | list[tuple[str, Source]]:
 
 def _read(entries: list[tuple[str, Source]], options: Options) -> Inputs:
     sources = [source for _, source in entries]
-    images, errors = Images.from_sources(sources, options.white, options.workers)
+    images, errors = Images.from_sources(sources, options.scale, options.workers)
     return Inputs(images, [name for name, _ in entries], errors)
 
 

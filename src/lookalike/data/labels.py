@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +33,7 @@ class NoLabelsError(LookalikeError):
     """The source holds samples but no labels. `load_inputs` reads it."""
 
 
+@lru_cache(maxsize=4096)
 def split_named(name: str) -> int | None:
     """The split that a whole name stands for: `Val` or `test_set`, but not `train station`."""
     match = _SPLIT_NAME.fullmatch(unicodedata.normalize("NFKC", name).strip().lower())

@@ -1,7 +1,7 @@
 """`load_dataset`: the way in for labelled data."""
 
-import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +10,25 @@ from typing import Any
 import numpy as np
 
 from lookalike.compute.workers import Workers
-from lookalike.data.dataset import FOUND_FAMILIES, Dataset, Names, Options, concatenate_samples
+from lookalike.data.dataset import (
+    FOUND_FAMILIES,
+    Dataset,
+    Names,
+    Options,
+    Skipped,
+    concatenate_samples,
+)
 from lookalike.data.files import Exclusions, suffix_of
 from lookalike.data.images.collection import Images
-from lookalike.data.labels import TEST, VALIDATION, Label, group_keys, natural_order
+from lookalike.data.images.scale import Scale
+from lookalike.data.labels import TEST, VALIDATION, Label, encode_labels, group_keys, natural_order
+from lookalike.data.layout.file_names import captured
 from lookalike.data.readers.numpy_files import read_arrays
 from lookalike.data.readers.objects import as_list, is_path, read_objects
 from lookalike.data.readers.recognise import read_path
-from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.errors import LookalikeError, LookalikeWarning, counted
+
+MOST_WARNINGS = 5
 
 
 def load_dataset(
@@ -31,20 +42,21 @@ def load_dataset(
     split_column: str | None = None,
     group_column: str | None = None,
     group_pattern: str | None = None,
+    label_pattern: str | None = None,
     groups: Any = None,
     class_level: int | None = None,
     known_classes: Iterable[Label] = (),
-    white: float | None = None,
+    scale: Scale | None = None,
     lenient: bool = False,
     workers: Workers | None = None,
 ) -> Dataset:
     """Read labelled images or vectors from a path, a data set's name, or Python objects.
 
     `test` is a second source, for the test split. `class_level` is the depth of the class folders,
-    where it can't be inferred. `known_classes` and `white` are a model's, when the data is for it.
+    where it can't be inferred. `known_classes` and `scale` are a model's, when the data is for it.
     Rows stay together if they share a value of `groups`, which has one for each, or the part of
     their names that `group_pattern` matches.
-    With `lenient`, any number of files may be skipped.
+    With `lenient`, any number of files may be skipped, and without a warning.
     """
     if class_level is not None and not 0 <= class_level <= 100:
         raise LookalikeError(f"--class-level counts folders, so it can't be {class_level}.")
@@ -61,9 +73,12 @@ def load_dataset(
         {role: name for role, name in columns.items() if name is not None},
         class_level,
         frozenset(map(str, known_classes)),
-        white,
+        label_pattern,
+        scale,
         lenient,
     )
+    if sum(way is not None for way in (label_column, label_pattern, class_level)) > 1:
+        raise LookalikeError("Give the labels in one way: a column, a pattern or a class level.")
     if sum(way is not None for way in (groups, group_column, group_pattern)) > 1:
         raise LookalikeError("Give the groups in one way: a list, a column or a pattern.")
     if groups is not None:
@@ -74,48 +89,86 @@ def load_dataset(
         )
     dataset = _grouped(_read(source, labels, replace(options, groups=groups)), group_pattern)
     if test is None:
-        return _with_a_test_split(dataset)
-    options = replace(
-        options,
-        known_classes=options.known_classes | set(map(str, dataset.classes)),
-        white=dataset.samples.white if isinstance(dataset.samples, Images) else None,
-    )
-    return _join(dataset, _with_a_test_split(_grouped(_read(test, None, options), group_pattern)))
+        dataset = _with_a_test_split(dataset)
+    else:
+        options = replace(
+            options,
+            known_classes=options.known_classes | set(map(str, dataset.classes)),
+            scale=dataset.samples.scale if isinstance(dataset.samples, Images) else None,
+        )
+        dataset = _join(
+            dataset, _with_a_test_split(_grouped(_read(test, None, options), group_pattern))
+        )
+    flags = {f"--{role}-column": name for role, name in columns.items()}
+    for flag, value in (
+        flags | {"--class-level": class_level, "--label-pattern": label_pattern}
+    ).items():
+        if value is not None and flag not in options.obeyed:
+            raise LookalikeError(
+                f"{dataset.name} was read as {dataset.layout}, where {flag} has no use: "
+                "leave it out."
+            )
+    if not lenient:
+        warn_of(dataset.skipped, "Skipped")
+        warn_of(dataset.unused, "Did not use")
+    return dataset
+
+
+def warn_of(files: list[Skipped], verb: str) -> None:
+    """One warning for each of the commonest causes."""
+    causes = Counter(each.reason for each in files).most_common()
+    for reason, count in causes[:MOST_WARNINGS]:
+        first = next(each.path for each in files if each.reason == reason)
+        what = first if count == 1 else f"{count:,} files, such as {first}"
+        warnings.warn(f"{verb} {what}: {reason}.", LookalikeWarning, stacklevel=3)
+    if rest := sum(count for _, count in causes[MOST_WARNINGS:]):
+        message = f"{verb} {counted(rest, 'file')} more; `lookalike inspect` lists them."
+        warnings.warn(message, LookalikeWarning, stacklevel=3)
 
 
 def _read(source: Any, labels: Any, options: Options) -> Dataset:
     if not isinstance(source, Dataset) and not (is_path(source) and labels is None):
-        dataset = read_objects(_array_if_path(source), _array_if_path(labels), options)
+        return _excluded(
+            read_objects(_array_if_path(source), _array_if_path(labels), options), options
+        )
+    if isinstance(source, Dataset):
+        dataset = replace(source, samples=source.samples.on_scale(options.scale, options.workers))
     else:
-        dataset = source if isinstance(source, Dataset) else read_path(source, options)
-        if options.groups is not None:
-            if options.groups.shape != (len(dataset),):
-                raise LookalikeError(
-                    f"{dataset.name} has {len(dataset):,} rows but there are "
-                    f"{options.groups.size:,} groups: give one for each, in the order of its names."
-                )
-            dataset = replace(dataset, group_keys=group_keys(options.groups), groups=None)
-    if "group" in options.columns and dataset.group_keys is None:
-        raise LookalikeError(f"{dataset.name} has no such groups: leave out --group-column.")
-    return dataset
+        dataset = read_path(source, options)
+    for what, given in (("labels", labels), ("groups", options.groups)):
+        if given is not None and len(given) != len(dataset):
+            raise LookalikeError(
+                f"{dataset.name} has {len(dataset):,} rows but there are {len(given):,} {what}: "
+                "give one for each, in the order of its names."
+            )
+    if labels is not None:
+        numbers, classes = encode_labels(labels)
+        dataset = replace(dataset, labels=numbers, classes=classes)
+    if options.groups is not None:
+        dataset = replace(dataset, group_keys=group_keys(options.groups), groups=None)
+    return _excluded(dataset, options)
+
+
+def _excluded(dataset: Dataset, options: Options) -> Dataset:
+    """Rows of arrays have names too."""
+    if not options.exclusions or not any(
+        hidden := list(map(options.exclusions.match, dataset.names))
+    ):
+        return dataset
+    dataset = dataset.take(~np.array(hidden))
+    present, labels = np.unique(dataset.labels, return_inverse=True)
+    return replace(dataset, labels=labels, classes=[dataset.classes[each] for each in present])
 
 
 def _grouped(dataset: Dataset, pattern: str | None) -> Dataset:
-    """Groups from the names: what the pattern's parentheses match, or else the whole match."""
     if pattern is None:
         return dataset
-    try:
-        matches = list(map(re.compile(pattern).search, dataset.names))
-    except re.error as error:
+    parts = captured(pattern, dataset.names, "--group-pattern")
+    if None in parts:
         raise LookalikeError(
-            f"--group-pattern is no regular expression ({error}): mend it."
-        ) from error
-    if None in matches:
-        raise LookalikeError(
-            f"--group-pattern does not match {dataset.names[matches.index(None)]}: "
+            f"--group-pattern does not match {dataset.names[parts.index(None)]}: "
             "widen it, or leave such files out with --exclude."
         )
-    parts = ["/".join(filter(None, match.groups())) or match[0] for match in matches if match]
     return replace(dataset, group_keys=group_keys(parts), groups=None)
 
 
@@ -172,5 +225,6 @@ def _join(own: Dataset, test: Dataset) -> Dataset:
         groups=None,
         columns=columns,
         skipped=own.skipped + [replace(s, path=folder + s.path) for s in test.skipped],
+        unused=own.unused + [replace(s, path=folder + s.path) for s in test.unused],
         layout=f"{own.layout}; tested on {test.layout}",
     )

@@ -10,6 +10,7 @@ from numpy.lib import format as npy
 from lookalike import arrays
 from lookalike.arrays import Array
 from lookalike.data.dataset import FOUND_FAMILIES, MADE_BY, Dataset
+from lookalike.data.files import relative_names
 from lookalike.data.inputs import Inputs
 from lookalike.disk import replacing
 from lookalike.errors import LookalikeError
@@ -69,6 +70,6 @@ def _aligned(key: str, position: int) -> zipfile.ZipInfo:
 
 def _without_root(names: list[str]) -> list[str]:
     """The names, with absolute paths cut down to what tells them apart."""
-    folders = [Path(name).parent for name in names if Path(name).is_absolute()]
-    root = os.path.commonpath(folders) if folders else ""
-    return [Path(n).relative_to(root).as_posix() if Path(n).is_absolute() else n for n in names]
+    absolute = [name for name in names if Path(name).is_absolute()]
+    short = dict(zip(absolute, relative_names(list(map(Path, absolute))), strict=True))
+    return [short.get(name, name) for name in names]

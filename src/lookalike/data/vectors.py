@@ -18,8 +18,9 @@ from lookalike.errors import LookalikeError
 class Vectors:
     """An (n, d) array, and the hashes of the images that it was made from, if they are known."""
 
-    def __init__(self, array: Array, hashes: Array | None = None) -> None:
+    def __init__(self, array: Array, hashes: Array | None = None, made_by: str = "") -> None:
         self.array = array
+        self.made_by = made_by  # the features and their settings, if `embed` saved these
         self._given_hashes = hashes
 
     @classmethod
@@ -49,8 +50,22 @@ class Vectors:
                 f"Some vectors have {lengths[0]} values and others {lengths[-1]}: "
                 "make them all with the same features."
             )
+        made_by = next(filter(None, (part.made_by for part in parts)), "")
+        for part in parts:
+            part.check_made_by(made_by)
         hashes = np.concatenate([part.hashes for part in parts])
-        return cls(arrays.concatenate([part.array for part in parts]), hashes)
+        return cls(arrays.concatenate([part.array for part in parts]), hashes, made_by)
+
+    def check_made_by(self, made_by: str) -> None:
+        if made_by and self.made_by not in ("", made_by):
+            raise LookalikeError(
+                f"Vectors of {self.made_by} can't be compared with those of {made_by}: "
+                "embed all the images with the same settings."
+            )
+
+    def on_scale(self, scale: object, workers: object) -> Self:
+        """Only images have a scale."""
+        return self
 
     def __len__(self) -> int:
         return len(self.array)
@@ -62,7 +77,9 @@ class Vectors:
         chosen = select(np.arange(len(self)), rows)
         hashes = vars(self).get("hashes", self._given_hashes)
         return type(self)(
-            arrays.take(self.array, chosen), None if hashes is None else hashes[chosen]
+            arrays.take(self.array, chosen),
+            None if hashes is None else hashes[chosen],
+            self.made_by,
         )
 
     @cached_property

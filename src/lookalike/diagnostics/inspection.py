@@ -24,6 +24,7 @@ class Inspection:
             "sizes": describe_sizes(dataset),
             "groups": None if dataset.groups is None else len(np.unique(dataset.groups)),
             "skipped": [asdict(skipped) for skipped in dataset.skipped],
+            "unused": [asdict(unused) for unused in dataset.unused],
             "duplicates": [[dataset.names[row] for row in rows] for rows in self.duplicates],
             "families": self.families.to_json(dataset),
         }

@@ -1,15 +1,12 @@
 """What a user must know before trusting a figure, in sentences."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from lookalike.data import VALIDATION, Dataset
+from lookalike.errors import counted, listed
 from lookalike.result import Evaluation
 from lookalike.selection.families import Families
 from lookalike.selection.plan import SplitPlan
-
-MOST_NAMED = 5
 
 
 def plan_notes(dataset: Dataset, plan: SplitPlan) -> list[str]:
@@ -52,12 +49,3 @@ def evaluation_notes(evaluation: Evaluation) -> list[str]:
     if not evaluation.unseen_classes:
         return []
     return [f"Counted as wrong, for want of a training image: {listed(evaluation.unseen_classes)}."]
-
-
-def listed(names: Sequence[object]) -> str:
-    rest = len(names) - MOST_NAMED
-    return ", ".join(map(str, names[:MOST_NAMED])) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

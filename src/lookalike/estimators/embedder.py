@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data import Dataset, Samples, load_inputs
+from lookalike.data import InputSpec, Samples, load_inputs
 from lookalike.features import choose_features
 
 
@@ -57,14 +57,9 @@ class Embedder(TransformerMixin, BaseEstimator):
         return vectors.astype(np.float32) if vectors.dtype == np.float16 else vectors
 
     def _read(self, X: Any, workers: Workers, settle: bool) -> Samples:
-        if isinstance(X, Dataset):
-            samples = X.samples
-        else:
-            samples = load_inputs(
-                X, white=None if settle else self.white_, workers=workers
-            ).strict()
+        samples = load_inputs(X, expect=None if settle else self.spec_, workers=workers).strict()
         if settle:
-            self.white_: float | None = getattr(samples, "white", None)
+            self.spec_: InputSpec = getattr(samples, "spec", InputSpec())
             self.features_ = choose_features(
                 str(self.features), samples, size=self.size, crop=self.crop, float32=self.float32
             )

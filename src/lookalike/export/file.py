@@ -12,12 +12,11 @@ from lookalike.export.classifier import probabilities
 from lookalike.export.resize import framed, pixels
 from lookalike.features.backbone import Backbone
 from lookalike.features.graph import BYTE, DOUBLE, FLOAT, OPSET, Graph
+from lookalike.features.networks.base import MOST_BYTES
 from lookalike.features.pixels import Pixels
 from lookalike.features.standardised import Standardised
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
-
-MOST_BYTES = 2**31 - 2**24  # a protocol buffer ends at 2 GB
 
 
 def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) -> None:
@@ -57,8 +56,8 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
         "features": features.describe(),
         "classifier": json.dumps({"kind": model.classifier.name, **model.params}),
     }
-    if model.white is not None:
-        metadata["white"] = str(model.white)
+    if (scale := model.spec.scale).deep:
+        metadata["white"] = str(scale.black or scale.white)
     onnx.helper.set_model_props(exported, metadata)
     write_whole(path, exported.SerializeToString())
 

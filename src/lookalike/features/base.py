@@ -8,6 +8,7 @@ from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
 from lookalike.data import Images, Samples, Vectors
 from lookalike.errors import LookalikeError
+from lookalike.features.vit.pooling import SUFFIX
 
 State: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
@@ -72,7 +73,7 @@ class GivenVectors(Features):
     """The user's own vectors."""
 
     length: int
-    are_layers: bool = False  # as `embed` saved them
+    made_by: str = ""  # see `Vectors`
 
     @property
     def name(self) -> str:
@@ -80,7 +81,7 @@ class GivenVectors(Features):
 
     @property
     def is_standardised(self) -> bool:
-        return self.are_layers
+        return SUFFIX in self.made_by
 
     @property
     def for_likeness(self) -> Features:
@@ -100,10 +101,11 @@ class GivenVectors(Features):
                 f"The model was trained on {self.describe()}, and these have "
                 f"{samples.array.shape[1]}: give it vectors made in the same way."
             )
+        samples.check_made_by(self.made_by)
         return samples.array
 
     def state(self) -> State:
-        return {"kind": "vectors", "length": self.length}, {}
+        return {"kind": "vectors", **vars(self)}, {}
 
 
 def require_images(samples: Samples, name: str) -> Images:

@@ -49,7 +49,7 @@ def choose_features(
 ) -> Features:
     """Settle the defaults from the data, and fetch any weights, so that a failure comes early."""
     if name == "vectors" and isinstance(samples, Vectors):
-        return GivenVectors(samples.array.shape[1])
+        return GivenVectors(samples.array.shape[1], samples.made_by)
     images = require_images(samples, name)
     if not len(images):
         raise LookalikeError(f"There are no images to compute {name} from: give at least one.")

@@ -7,9 +7,9 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from lookalike.disk import replacing
 from lookalike.errors import LookalikeError
 from lookalike.model import Neighbor
+from lookalike.storage.outputs import save_picture
 
 SIDE = 192
 GAP = 16
@@ -47,8 +47,7 @@ def save_neighbors_picture(
         lines = [f"{rank + 1}. {neighbor.label}", f"distance {neighbor.distance:.5g}"]
         left = 2 * GAP + (1 + column) * across
         _draw_tile(sheet, left, GAP + row * down, picture, [*lines, neighbor.path])
-    with replacing(path) as partial:
-        sheet.save(partial, Image.registered_extensions()[path.suffix.lower()], quality=90)
+    save_picture(sheet, path)
 
 
 def _draw_tile(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lookalike.classifiers import CLASSIFIERS
-from lookalike.diagnostics.notes import counted
+from lookalike.errors import counted
 from lookalike.metrics import Score, wilson_interval
 from lookalike.report.rendering import percent
 from lookalike.result import Result

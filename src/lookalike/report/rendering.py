@@ -5,7 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lookalike import __version__
-from lookalike.diagnostics.notes import counted
+from lookalike.errors import counted
 
 
 def percent(share: float | None, places: int = 1) -> str:

@@ -79,6 +79,12 @@ def make_plan(
             f"Training needs two classes or more, and {dataset.name} has {found} to train on: "
             "put each class in a folder of its own, and check with `lookalike inspect`."
         )
+    if len(test) and not np.isin(dataset.labels[test], dataset.labels[training]).any():
+        own, other = (dataset.classes[dataset.labels[rows[0]]] for rows in (training, test))
+        raise LookalikeError(
+            f"The test split has none of the training classes (it has {other!r}, training "
+            f"{own!r}): label both alike, or leave the test split out with --exclude."
+        )
     splitter = splitter.take(training)
     leaks = sharing(kinship.copies[test] + 1, kinship.copies[training] + 1)
     return SplitPlan(

@@ -10,16 +10,18 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from lookalike.arrays import LARGEST_IN_MEMORY, Array, contiguous
+from lookalike.arrays import LARGEST_IN_MEMORY, Array, concatenate, contiguous
 from lookalike.classifiers import CLASSIFIERS
 from lookalike.classifiers.calibration import Calibration
 from lookalike.compute.workers import Workers
+from lookalike.data import InputSpec
+from lookalike.data.images.scale import USUAL_RANGES, Scale
 from lookalike.disk import replacing
 from lookalike.errors import LookalikeError
-from lookalike.features import restore_features
+from lookalike.features import Features, restore_features
 from lookalike.model import Model, TrainingRows
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FEATURES = "features."
 
 
@@ -35,7 +37,7 @@ def write_model(model: Model, path: Path) -> None:
             "balanced": model.balanced,
             "calibration": asdict(classifier.calibration),
             "unknown_distance": model.unknown_distance,
-            "white": model.white,
+            "input": asdict(model.spec),
             "independent": model.independent,
             "vector_type": rows.vectors.dtype.name,
         }
@@ -65,7 +67,8 @@ def write_model(model: Model, path: Path) -> None:
             raise OSError(f"Could not write {path.name}: {error}") from error
 
 
-def read_model(path: Path, workers: Workers) -> Model:
+def read_model(path: Path, workers: Workers, mapped: bool = True) -> Model:
+    """Windows can't replace a file while it is `mapped`."""
     damaged = LookalikeError(
         f"{path} is damaged, or is no lookalike model: copy it afresh, or train again."
     )
@@ -83,6 +86,8 @@ def read_model(path: Path, workers: Workers) -> Model:
             vector_type = np.dtype(settings.pop("vector_type"))
             tensors = {name: file.get_tensor(name) for name in set(file.keys()) - {"vectors"}}
             tensors["vectors"] = _vectors(file, path, vector_type)
+            if not mapped:
+                tensors["vectors"] = concatenate([tensors["vectors"]])
         if _checksum(metadata["settings"], tensors) != metadata["checksum"]:
             raise damaged
     except LookalikeError:
@@ -99,9 +104,11 @@ def read_model(path: Path, workers: Workers) -> Model:
     }
     kind = CLASSIFIERS[settings.pop("classifier")]
     state = settings.pop("params") | {name: tensors[name] for name in kind.tensors}
+    restored = restore_features(features, feature_arrays)
     return Model(
         classifier=kind(**state, calibration=Calibration(**settings.pop("calibration"))),
-        features=restore_features(features, feature_arrays),
+        features=restored,
+        spec=_spec(settings, restored),
         rows=TrainingRows(
             tensors["vectors"],
             tensors["labels"].astype(np.intp, copy=False),
@@ -114,6 +121,17 @@ def read_model(path: Path, workers: Workers) -> Model:
         workers=workers,
         **settings,
     )
+
+
+def _spec(settings: dict[str, Any], features: Features) -> InputSpec:
+    if "input" in settings:
+        return InputSpec.from_json(settings.pop("input"))
+    # Formats 1 and 2 kept only the white, which was negative for values from it to its opposite.
+    scale, shape = Scale(), features.image_shape
+    if white := settings.pop("white"):
+        ends = min(white, 0), abs(white)
+        scale = Scale(*ends, deep=True, takes_bytes=ends in USUAL_RANGES)
+    return InputSpec(scale, grey=bool(shape and shape[2] == 1), size=shape and shape[:2])
 
 
 def _vectors(file: Any, path: Path, dtype: np.dtype[Any]) -> Array:

@@ -2,10 +2,11 @@
 
 import json
 import os
-import tempfile
+import secrets
+import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from lookalike.model import Model
 from lookalike.result import FORMAT_VERSION, Result
 from lookalike.selection.candidates import Candidate
 from lookalike.storage.model_file import write_model
+from lookalike.storage.outputs import check_writable
 from lookalike.storage.spreadsheet import to_csv
 
 MODEL = "model.safetensors"
@@ -49,22 +51,6 @@ def check_free(folder: Path) -> None:
     if _is_taken(folder):
         raise LookalikeError(
             f"{folder} already holds a run: give -o another folder, or delete that one first."
-        )
-
-
-def prepare_output(path: Path, *suffixes: str) -> None:
-    """Make way for a single file. Its ending keeps a slip from replacing some other file."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise LookalikeError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
-    check_writable(path.parent)
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-
-def check_writable(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise LookalikeError(
-            f"{existing} is no folder that you can write in: give -o another place."
         )
 
 
@@ -127,10 +113,20 @@ def replace_model(path: Path, model: Model, summary: dict[str, Any]) -> None:
         write_whole(stage / RESULT, _json({"format": FORMAT_VERSION, **summary, "test": None}))
         earlier = next(p for n in count(1) if not (p := folder / EARLIER / str(n)).exists())
         earlier.mkdir(parents=True)
-        for name in scores:
-            (folder / name).replace(earlier / name)
-        for name in (MODEL, RESULT):
-            (stage / name).replace(folder / name)
+        with ExitStack() as undo:  # Windows won't move a file that another program has open
+            undo.callback(_remove_if_empty, earlier, earlier.parent)
+            for name in scores:
+                (folder / name).replace(earlier / name)
+                undo.callback((earlier / name).replace, folder / name)
+            (stage / MODEL).replace(path)
+            undo.pop_all()
+        (stage / RESULT).replace(folder / RESULT)
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 def _is_taken(folder: Path) -> bool:
@@ -154,8 +150,13 @@ def _try_saving(model: Model, files: dict[str, str | bytes], folder: Path) -> bo
 
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(".partial", ".", folder) as stage:
-        yield Path(stage)
+    """On Windows, files from a temporary folder would stay open to their owner alone."""
+    stage = folder / f".{secrets.token_hex(4)}.partial"
+    stage.mkdir()
+    try:
+        yield stage
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
 def _json(document: dict[str, Any]) -> str:

@@ -26,8 +26,9 @@ def remember(model_path: Path, source: Any, reading: dict[str, Any], *, keep: bo
 
 def recall(model_path: Path) -> list[dict[str, Any]]:
     """The arguments of `load_dataset` for each source."""
-    note = _note(model_path)
-    return json.loads(note.read_bytes()) if note.exists() else []
+    with suppress(OSError, ValueError):  # there is no note, or it is damaged
+        return json.loads(_note(model_path).read_bytes())
+    return []
 
 
 def _note(model_path: Path) -> Path:

@@ -7,44 +7,55 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
+from xxhash import xxh3_64_intdigest
 
 from lookalike import arrays
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data.images.decode import Source, decode
+from lookalike.data.files import Packed
+from lookalike.data.images.channels import axes_of, channels_last, to_bytes
+from lookalike.data.images.decode import Item, Source, decode, file_bytes
 from lookalike.data.images.resize import resample
-from lookalike.data.images.scale import (
-    Extent,
-    Unreadable,
-    channels_last,
-    check_scale,
-    extent_of,
-    to_bytes,
-)
+from lookalike.data.images.scale import Scale, is_deep, sketch
+from lookalike.data.images.spec import InputSpec
 from lookalike.data.images.survey import (
     PREVIEW_SIDE,
     Survey,
+    identify,
     picture_of,
+    scaled,
     survey_sources,
     survey_stack,
 )
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, Unreadable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Images:
+    """Given no scale to be read on, they settle one: by the rows of `is_training`, or by all."""
+
     _originals: Sequence[Source] | Array
     _survey: Survey
     _rows: Array  # into both of the above
-    white: float | None  # the one scale of values that are not bytes: see Extent.white
+    scale: Scale
+    axes: str = ""  # of the arrays that they came as
 
     @classmethod
     def from_sources(
-        cls, sources: Sequence[Source], white: float | None, workers: Workers
+        cls,
+        sources: Sequence[Source],
+        scale: Scale | None,
+        workers: Workers,
+        is_training: Array | None = None,
     ) -> tuple[Self, dict[int, str]]:
         """The readable images, and for each of the others its position and the reason."""
-        readable, survey, reasons, white = survey_sources(sources, white, workers)
-        return cls(readable, survey, np.arange(len(readable)), _remembered(white)), reasons
+        settling = _settling(len(sources), scale, is_training)
+        survey, reasons, scale = survey_sources(sources, scale, settling, workers)
+        rows = np.delete(np.arange(len(sources)), list(reasons))
+        first = sources[rows[0]] if len(rows) else None
+        first = first.fetch() if isinstance(first, Item) else first
+        axes = axes_of(np.asarray(first)[None]) if hasattr(first, "__array__") else ""
+        return cls(sources, survey, rows, scale, axes), reasons
 
     @classmethod
     def from_pictures(cls, pictures: Sequence[Image.Image], workers: Workers | None = None) -> Self:
@@ -55,24 +66,49 @@ class Images:
 
     @classmethod
     def from_array(
-        cls, array: Array, white: float | None = None, workers: Workers | None = None
+        cls,
+        array: Array,
+        scale: Scale | None = None,
+        workers: Workers | None = None,
+        is_training: Array | None = None,
     ) -> Self:
         """Images of any numeric type, grey or with channels first or last. Bytes aren't copied."""
-        workers = workers or Workers()
-        stack = channels_last(array)
-        if stack.dtype != np.uint8 or stack.shape[3] == 4:
-            stack, white = _stack_to_bytes(stack, white, workers)
-        return cls(stack, survey_stack(stack, workers), np.arange(len(stack)), _remembered(white))
+        workers, stack = workers or Workers(), channels_last(array)
+        settling = _settling(len(stack), scale, is_training)
+        converted, scale = _stack_to_bytes(stack, scale, settling, workers)
+        survey = survey_stack(converted, workers)
+        survey.deep[:] = is_deep(stack)
+        return cls(stack, survey, np.arange(len(stack)), scale, axes_of(array))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Join sets that were read on one scale, without decoding anything again."""
+        """Join sets on the first one's scale."""
+        parts = [part.on_scale(parts[0].scale, Workers()) for part in parts]
         originals = [part._originals[row] for part in parts for row in part._rows]
         rows = np.split(np.arange(len(originals)), np.cumsum([len(part) for part in parts[:-1]]))
         surveys = [Survey(*(arrays.take(c, part._rows) for c in part._survey)) for part in parts]
         survey = Survey.merge(len(originals), list(zip(rows, surveys, strict=True)))
-        white = next((part.white for part in parts if part.white), None)
-        return cls(originals, survey, np.arange(len(originals)), white)
+        return cls(originals, survey, np.arange(len(originals)), parts[0].scale, parts[0].axes)
+
+    def on_scale(self, scale: Scale | None, workers: Workers) -> Self:
+        """The same images, as a model of that scale must get them."""
+        if scale is None or scale == self.scale:
+            return self
+        if scale.takes_bytes and not self._survey.deep[self._rows].any():
+            return replace(self, scale=scale)
+        if isinstance(self._originals, np.ndarray):
+            again = self.from_array(arrays.take(self._originals, self._rows), scale, workers)
+            return replace(again, axes=self.axes)
+        again, reasons = self.from_sources(list(map(self._source, self._rows)), scale, workers)
+        for position, reason in reasons.items():
+            raise LookalikeError(f"{self._name(position)} {reason}.")
+        return again
+
+    @property
+    def spec(self) -> InputSpec:
+        sizes = self.sizes
+        size = tuple(sizes[0].tolist()) if len(sizes) and (sizes == sizes[0]).all() else None
+        return InputSpec(self.scale, self.grey, self.axes, size)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -83,12 +119,12 @@ class Images:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle these rows alone."""
         survey = self._survey.take(self._rows)
-        are_whole = survey.sizes.max(axis=1, initial=0) <= PREVIEW_SIDE
+        are_whole = (survey.sizes.max(axis=1, initial=0) <= PREVIEW_SIDE) & ~survey.deep
         originals = [
-            b"" if whole else self._originals[row]
+            None if whole else self._originals[row]
             for row, whole in zip(self._rows, are_whole, strict=True)
         ]
-        return type(self), (originals, survey, np.arange(len(self)), self.white)
+        return type(self), (originals, survey, np.arange(len(self)), self.scale, self.axes)
 
     def take(self, rows: ArrayLike | slice) -> Self:
         return replace(self, _rows=select(self._rows, rows))
@@ -113,19 +149,41 @@ class Images:
 
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
         """One upright RGB image. With `at_least`, a JPEG may be reduced, to no smaller sides."""
-        row = self._rows[index]
-        height, width = self._survey.sizes[row]
-        if max(height, width) <= PREVIEW_SIDE:
-            return picture_of(self._survey.previews[row, :height, :width]).convert("RGB")
-        source = self._originals[row]
         try:
-            image = decode(source, at_least).image
+            return self._read(self._rows[index], at_least).convert("RGB")
         except Unreadable as error:
-            name = source if isinstance(source, str) else f"Image {index}"
+            name = self._name(index)
             raise LookalikeError(f"{name} changed while in use ({error}): run again.") from error
-        if not isinstance(image, Image.Image):
-            image = picture_of(to_bytes(image, self.white or 255))
-        return image if image.mode == "RGB" and image is not source else image.convert("RGB")
+
+    def _read(self, row: int, at_least: int | None) -> Image.Image:
+        """What is computed from an image is cached under its hash, so it must still be that one."""
+        survey, source = self._survey, self._originals[row]
+        height, width = survey.sizes[row]
+        if max(height, width) <= PREVIEW_SIDE:
+            pixels = survey.previews[row, :height, :width]
+        elif survey.digests[row]:
+            data = file_bytes(source) if isinstance(source, str | Packed) else source
+            if xxh3_64_intdigest(data) != survey.digests[row]:  # type: ignore[arg-type]
+                raise Unreadable("it is another file now")
+            image = decode(data, at_least).image
+            return (
+                image if isinstance(image, Image.Image) else picture_of(scaled(image, self.scale))
+            )
+        else:
+            pixels = scaled(decode(source).pixels, self.scale)
+        if identify(pixels[None])[0][0] != survey.hashes[row]:
+            raise Unreadable("it has other pixels now")
+        return picture_of(pixels)
+
+    def _source(self, row: int) -> Source:
+        """A small image of bytes is pickled as its preview alone."""
+        height, width = self._survey.sizes[row]
+        source = self._originals[row]
+        return self._survey.previews[row, :height, :width] if source is None else source
+
+    def _name(self, index: int) -> str:
+        source = self._originals[self._rows[index]]
+        return source if isinstance(source, str) else f"Image {index}"
 
     def resized(self, height: int, width: int, workers: Workers, grey: bool = False) -> Array:
         """uint8 (n, height, width, 3 or 1): each whole frame, squashed. It may be a shared view.
@@ -158,32 +216,30 @@ def select(values: Array, rows: ArrayLike | slice) -> Array:
     return values[rows] if isinstance(rows, slice) or np.size(rows) else values[:0]  # type: ignore[index]
 
 
-def _remembered(white: float | None) -> float | None:
-    """Values of 0 to 255 are bytes in all but type, and set no scale for later images."""
-    return None if white == 255 else white
+def _settling(count: int, scale: Scale | None, is_training: Array | None) -> Array:
+    return np.full(count, scale is None) if scale or is_training is None else is_training
 
 
 def _stack_to_bytes(
-    stack: Array, white: float | None, workers: Workers
-) -> tuple[Array, float | None]:
+    stack: Array, scale: Scale | None, is_training: Array, workers: Workers
+) -> tuple[Array, Scale]:
     blocks = arrays.blocks(stack, 2**20)
-
-    def measure(block: slice) -> Extent | None:
-        try:
-            extent = extent_of(stack[block])
-            if extent and white:
-                check_scale(stack[block], extent, white)
-        except Unreadable as error:
-            row = block.start + np.isfinite(stack[block]).all(axis=(1, 2, 3)).argmin()
-            raise LookalikeError(f"Row {row} {error}: mend it or leave it out.") from error
-        return extent
-
-    extents = [extent for extent in workers.map(measure, blocks) if extent]
-    scale = white or (Extent.union(extents).white() if extents else None)
+    ranges = np.broadcast_to([0, 255], (len(stack), 2))
+    if is_deep(stack) and len(stack):
+        sketches = np.concatenate(list(workers.map(lambda rows: sketch(stack[rows]), blocks)))
+        scale = scale or Scale.settle(sketches[is_training])
+        ranges = np.concatenate([scale.ranges(sketches[rows], stack.dtype) for rows in blocks])
+        for row in np.flatnonzero(np.isnan(ranges[:, 0]))[:1]:
+            raise LookalikeError(f"Row {row} {scale.misfit(*sketches[row, -2:])}.")
+        scale.check_together(sketches[~is_training])
+    elif not (scale := scale or Scale()).takes_bytes:
+        raise LookalikeError(f"The array {scale.misfit(0, 255)}.")
+    if stack.dtype == np.uint8 and stack.shape[3] != 4:
+        return stack, scale
     converted = arrays.allocate((*stack.shape[:3], min(stack.shape[3], 3)), np.uint8)
 
     def convert(block: slice) -> None:
-        converted[block] = to_bytes(stack[block], scale or 255)
+        converted[block] = to_bytes(stack[block], ranges[block])
 
     workers.run(convert, blocks)
     return converted, scale

@@ -2,7 +2,6 @@
 
 import io
 import math
-import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,19 +10,20 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image
 
 from lookalike.arrays import Array
-from lookalike.data.files import File, Packed, content
-from lookalike.data.images.scale import Unreadable, channels_last
-from lookalike.errors import LookalikeError, import_extra
+from lookalike.data.files import File, Packed, content, suffix_of
+from lookalike.data.images.channels import channels_last
+from lookalike.data.images.deep import RAW, check_size, is_tiff, read_deep_png, read_tiff
+from lookalike.errors import LookalikeError, Unreadable, import_extra
 
-MAX_PIXELS = 250_000_000
 LEAST_REDUCED_SIDE = 256  # a JPEG is never decoded smaller, so modest photos are read exactly
+RAW_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2"}
 
 _COMMON_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM")
 _RARER_FORMATS = ("TIFF", "WEBP", "AVIF", "JPEG2000", "QOI")
-_HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis")
+_PNG_DEPTH = 24  # the place of that byte
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -71,7 +71,7 @@ def decode(source: Source, at_least: int | None = None) -> Decoded:
         if isinstance(source, Item):
             source = source.fetch()
         if isinstance(source, str | Packed):
-            source = content(source)
+            source = file_bytes(source)
         if isinstance(source, bytes):
             return _decode_file(source, at_least)
         if isinstance(source, Image.Image):
@@ -84,22 +84,40 @@ def decode(source: Source, at_least: int | None = None) -> Decoded:
     except Unreadable:
         raise
     except Exception as error:  # Pillow's readers raise every kind on damaged files
-        raise Unreadable(reason_for(error)) from error
+        raise Unreadable(_reason_for(error)) from error
 
 
-def reason_for(error: Exception) -> str:
+def file_bytes(file: File) -> bytes:
+    """Raises Unreadable."""
+    if suffix_of(file if isinstance(file, str) else file.name) in RAW_SUFFIXES:
+        raise Unreadable(RAW)  # many are TIFFs, whose first page is only a thumbnail
+    try:
+        return content(file)
+    except (OSError, ValueError) as error:
+        raise Unreadable(_reason_for(error)) from error
+
+
+def _reason_for(error: Exception) -> str:
+    if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+        raise MemoryError from error  # the machine's fault, and not the file's
     if isinstance(error, FileNotFoundError):
         return "no such file"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     if isinstance(error, LookalikeError):
-        return str(error).rstrip(".")
+        return error.cause.rstrip(".")
     return f"damaged: {str(error) or type(error).__name__}"
 
 
 def looks_like_image(head: bytes) -> bool:
     """Whether a file's first bytes are those of a format that lookalike reads."""
-    return head[8:12] in _HEIF_BRANDS or _opener(head) is not None
+    return _is_heif(head) or _opener(head) is not None
+
+
+def _is_heif(data: bytes) -> bool:
+    """AVIF shares HEIF's container, and either may lead with a general brand."""
+    brands = data[8 : min(int.from_bytes(data[:4]), 64)] if data[4:8] == b"ftyp" else b""
+    return b"avi" not in brands and any(brand in brands for brand in (b"hei", b"hev", b"mif1"))
 
 
 def _opener(head: bytes) -> Any:
@@ -108,7 +126,7 @@ def _opener(head: bytes) -> Any:
         load_plugins()
         for name in formats:
             opener, accepts = Image.OPEN.get(name, (None, None))
-            if accepts and accepts(head) is True:
+            if accepts and accepts(head[:16]) is True:
                 return opener
     return None
 
@@ -119,14 +137,15 @@ def _heif_opener() -> Any:
 
 
 def _decode_file(data: bytes, at_least: int | None) -> Decoded:
-    opener = _heif_opener() if data[8:12] in _HEIF_BRANDS else _opener(data[:16])
+    if is_tiff(data) and (deep := read_tiff(data)):
+        return _finish_array(*deep)
+    opener = _heif_opener() if _is_heif(data) else _opener(data)
     if opener is None:
         raise Unreadable("not in an image format that lookalike reads" if data else "empty file")
     stream = io.BytesIO(data)
     image = opener(stream)
     width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise Unreadable(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
+    check_size(width, height)
     # Other libraries tell Pillow, for the whole process, to fill in what a file lacks.
     is_jpeg, body = image.format in ("JPEG", "MPO"), stream.tell()
     ending = b"\xff\xd9" if is_jpeg else b"IEND" if image.format == "PNG" else b""
@@ -135,14 +154,13 @@ def _decode_file(data: bytes, at_least: int | None) -> Decoded:
     if is_jpeg and at_least is not None:
         image.draft(None, (max(at_least, LEAST_REDUCED_SIDE),) * 2)
     reduced = image.size != (width, height)
-
-    packing = _packing(image)
-    if image.format in ("PNG", "TIFF") and packing[:-1] in ("RGB;16", "RGBA;16", "LA;16"):
-        return _decode_16_bit_colour(image, opener(io.BytesIO(data)), packing)
-    if packing in ("L;2", "L;4") and "transparency" in image.info:
-        # Pillow stretches these greys to 0..255, but not the one that is transparent.
-        levels = 2 ** int(packing[-1]) - 1
-        image.info["transparency"] = (image.info["transparency"] & levels) * (255 // levels)
+    # Pillow drops the low byte of 16-bit colour, and misses the transparent one of a few greys.
+    if image.format == "PNG" and (
+        data[_PNG_DEPTH] == 16 or (image.mode == "L" and "transparency" in image.info)
+    ):
+        return _finish_array(
+            read_deep_png(data), _orientation(image) if "exif" in image.info else 1
+        )
     image.decodermaxblock = 2**22
     image.load()
     is_bare = is_jpeg and not image.info.keys() & {"exif", "xmp"}
@@ -177,44 +195,16 @@ def _finish(image: Image.Image, orientation: int) -> Decoded:
         image = image.transpose(_UPRIGHT[orientation])
     size = image.height, image.width
     if image.mode == "F" or image.mode.startswith("I"):
-        return Decoded(_key_out(np.asarray(image)[..., None], image), size)
+        return Decoded(np.asarray(image)[..., None], size)
     if image.has_transparency_data:
         return Decoded(np.asarray(image.convert("RGBA")), size)
     mode = "L" if image.mode in ("1", "L") else "RGB"
     return Decoded(image if image.mode == mode else image.convert(mode), size)
 
 
-def _key_out(pixels: Array, image: Image.Image) -> Array:
-    """Add an alpha channel to 16-bit pixels of which one colour is transparent."""
-    if "transparency" not in image.info or pixels.dtype != np.uint16:
-        return pixels
-    opaque = (pixels != image.info["transparency"]).any(axis=2)
-    return np.dstack([pixels, opaque * np.uint16(65535)])
-
-
-def _packing(image: ImageFile.ImageFile) -> str:
-    """How the file lays out a pixel: what Pillow calls the raw mode."""
-    arguments = image.tile[0].args if image.tile else None
-    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
-
-
-def _decode_16_bit_colour(image: Any, again: Any, packing: str) -> Decoded:
-    """Pillow keeps each value's high byte alone, which leaves 12-bit data 16 levels.
-
-    Read in the opposite byte order, the file gives up its low bytes too.
-    """
-    order = sys.byteorder[0].upper() if packing[-1] == "N" else packing[-1]
-    is_grey = packing.startswith("LA")
-    opposite = "RGBA" if is_grey else packing[:-1] + {"B": "L", "L": "B"}[order]
-    again.tile = [
-        tile._replace(args=opposite if isinstance(tile.args, str) else (opposite, *tile.args[1:]))
-        for tile in again.tile
-    ]
-    halves = []
-    for half in (image, again):
-        half.load()
-        turn = _UPRIGHT.get(_orientation(half))
-        halves.append(np.asarray(half if turn is None else half.transpose(turn)))
-    high, low = (halves[1][..., ::2], halves[1][..., 1::2]) if is_grey else halves
-    pixels = high.astype(np.uint16) << 8 | low
-    return Decoded(_key_out(pixels, image), pixels.shape[:2])
+def _finish_array(pixels: Array, orientation: int) -> Decoded:
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    pixels = pixels[:: -1 if orientation in (3, 4, 7, 8) else 1]
+    pixels = pixels[:, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    return Decoded(pixels, pixels.shape[:2])

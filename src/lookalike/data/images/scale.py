@@ -1,116 +1,171 @@
-"""Pixel values of any type and layout, brought to bytes in (height, width, 1 or 3)."""
+"""The range of values that stands for black to white. It is settled once, by the training images.
 
-from collections.abc import Iterable
-from typing import NamedTuple, Self
+An image that is not bytes is judged by its `sketch`: a grid of its values, then its least and its
+largest. So the verdict on an image depends on that image and the scale alone.
+"""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from lookalike.arrays import Array
+from lookalike.data.images.channels import split_alpha
 from lookalike.errors import LookalikeError
 
+GRID = 8  # pixels on a side of a sketch
+MOST_SKETCHES = 2_000  # whose grids a scale is settled by
+USUAL_RANGES = ((0, 1), (-1, 1), (0, 255), (0, 1023), (0, 4095), (0, 16383), (0, 65535))
+NORMALISED = (-2.2, 2.7)  # by ImageNet's mean and deviation
+FULL = 0.85  # values that reach this far towards both ends of a range fill it
+FEW = 0.05  # of an image's values, or of the training images
+MANY_IMAGES = 8
 
-class Unreadable(Exception):
-    """One image can't be used. The message is the reason, a phrase that follows its name."""
+
+def is_deep(pixels: Array) -> bool:
+    """Whether these values need a scale."""
+    return pixels.dtype not in (np.uint8, bool)
 
 
-class Extent(NamedTuple):
-    """The range of pixel values that are not plain bytes."""
+def sketch(stack: Array) -> Array:
+    """(n, 3 * GRID**2 + 2) floats, for a stack of (n, height, width, channels)."""
+    colour = split_alpha(stack)[0]
+    rows, columns = (np.arange(1, 2 * GRID, 2) * side // (2 * GRID) for side in stack.shape[1:3])
+    grid = np.broadcast_to(colour[:, rows[:, None], columns], (len(stack), GRID, GRID, 3))
+    ends = [colour.min(axis=(1, 2, 3)), colour.max(axis=(1, 2, 3))]
+    return np.column_stack([grid.reshape(len(stack), -1), *ends]).astype(np.float32)
 
-    low: float
-    high: float
-    whole: bool  # every value is an integer
+
+@dataclass(frozen=True)
+class Scale:
+    """The default is that of a model which has only met bytes."""
+
+    black: float = 0.0
+    white: float = 255.0
+    deep: bool = False  # whether training images had this range
+    takes_bytes: bool = True  # whether it is a usual range, so that bytes of 0 to 255 match it
+    # The usual ranges inside this one, each with the share of the training images that it holds.
+    narrower: tuple[tuple[float, float, float], ...] = ()
 
     @classmethod
-    def of(cls, pixels: Array) -> Self:
-        low, high = float(pixels.min()), float(pixels.max())
+    def settle(cls, sketches: Array, among_bytes: bool = False) -> Self:
+        """From the training images that are not bytes. `among_bytes` says that others are."""
+        sketches = _without_strays(sketches[np.isfinite(sketches).all(axis=1)])
+        if not len(sketches):
+            return cls()
+        grids = sketches[np.argsort(sketches.sum(axis=1))[:: 1 + len(sketches) // MOST_SKETCHES]]
+        values = _tame(np.union1d(grids, sketches[:, -2:]))
+        low, high = float(values[0]), float(values[-1])
+        if low < -high / 16:  # further below zero than ringing or noise reaches
+            white = 1.0 if FULL <= max(-low, high) <= 1 else max(-low, high)
+            black = -white
+        elif high <= 1:
+            black, white = 0.0, high if 0 < high < 1 / 32 else 1.0
+        elif (values == np.rint(values)).all():
+            black, white = 0.0, 2.0 ** max(8, int(high).bit_length()) - 1
+        else:
+            black, white = 0.0, 255.0 if 32 < high <= 255 else high
+        is_usual = any(
+            np.allclose((black, white), usual, rtol=1 - FULL)
+            and (usual in ((0, 1), (0, 255)) or _fills(low, high, *usual))
+            for usual in USUAL_RANGES
+        )
+        narrower = tuple(
+            (start, end, float(_within(sketches, start, end).mean()))
+            for start, end in (*USUAL_RANGES, NORMALISED)
+            if end - start <= (white - black) / 2
+        )
+        return cls(black, white, True, is_usual or among_bytes, narrower)
+
+    def ranges(self, sketches: Array, dtype: np.dtype[np.generic]) -> Array:
+        """(n, 2): each image's black and white, or NaN where it doesn't fit."""
+        grid, low, high = sketches[:, :-2], sketches[:, -2], sketches[:, -1]
+        black, white = np.full(len(grid), self.black), np.full(len(grid), self.white)
+        misfit = ~np.isfinite(low + high)
+        if self.deep:
+            misfit |= self._come_from_bytes_another_way(grid, low, high)
+            if self.white > 255:
+                misfit |= (low >= 0) & (high <= 1) & (grid != np.rint(grid)).any(axis=1)
+        elif dtype.kind == "f":  # 0 to 1, or 0 to 255; between them lie normalised values
+            white[high <= 1.25] = 1
+            misfit |= (high > 1.25) & (high <= 4) & (high != np.rint(high))
+        elif dtype == np.uint16:  # a dim image may have 10, 12 or 16 bits
+            white[:] = 65535
+            misfit |= (np.mean(grid >= 2**15, axis=1) < FEW) & (grid % 257).any(axis=1)
+        slack = ((white - black) * (1 - FULL if self.takes_bytes else 1))[:, None]
+        beyond: Array = (grid < black[:, None] - slack) | (grid > white[:, None] + slack)
+        for row in np.flatnonzero(beyond.mean(axis=1) > FEW):  # one value may stand for no data
+            misfit[row] |= beyond[row].all() or np.ptp(grid[row, beyond[row]]) > 0
+        return np.where(misfit[:, None], np.nan, np.column_stack([black, white]))
+
+    def _come_from_bytes_another_way(self, grid: Array, low: Array, high: Array) -> Array:
+        """Images whose values are just the 256 levels of another range. That is no chance."""
+        found = np.zeros(len(grid), bool)
+        for start, end in ((0, 1), (-1, 1), (0, 65535)):
+            if np.allclose((start, end), (self.black, self.white), rtol=1 - FULL):
+                continue
+            rows = np.flatnonzero((low >= start) & (high <= end))
+            rows = rows[_on_levels(grid[rows], start, end)]
+            rows = rows[~_on_levels(grid[rows], self.black, self.white)]
+            levels = np.sort(np.rint((grid[rows] - start) * (255 / (end - start))), axis=1)
+            found[rows[np.count_nonzero(np.diff(levels), axis=1) >= GRID]] = True
+        return found
+
+    def check_together(self, sketches: Array) -> None:
+        """One dim image is a dim image. Many that keep to a narrower range are on its scale."""
+        for start, end, share in self.narrower:
+            inside = sketches[_within(sketches, start, end)]
+            if share >= FEW or 2 * len(inside) <= len(sketches):
+                continue
+            low, high = inside[:, -2].min(), inside[:, -1].max()
+            if _fills(low, high, start, end) or (not share and len(inside) >= MANY_IMAGES):
+                raise LookalikeError(f"The input {self.misfit(low, high)}.")
+
+    def misfit(self, low: float, high: float) -> str:
         if not np.isfinite([low, high]).all():
-            raise Unreadable("holds NaN or infinity")
-        if pixels.dtype.kind == "f":
-            return cls(low, high, high > 1 and bool((pixels == np.rint(pixels)).all()))
-        return cls(low, high, True)
-
-    @classmethod
-    def union(cls, extents: Iterable[Self]) -> Self:
-        lows, highs, wholes = zip(*extents, strict=True)
-        return cls(min(lows), max(highs), wholes[highs.index(max(highs))])
-
-    def white(self) -> float:
-        """The value that becomes 255. A negative one marks signed data, from it to its opposite."""
-        if self.low < -self.high / 16:  # further below zero than ringing or noise reaches
-            return -max(-self.low, self.high)
-        if self.high <= 1:
-            return self.high if 0 < self.high < 1 / 32 and not self.whole else 1.0
-        if self.whole:
-            return 2.0 ** max(8, int(self.high).bit_length()) - 1
-        return 255.0 if 32 < self.high <= 255 else self.high
-
-
-def channels_last(stack: Array) -> Array:
-    """A view of a stack of images as (n, height, width, 1 to 4)."""
-    if stack.dtype.kind in "buif" and 0 not in stack.shape[1:]:
-        if stack.ndim == 3:
-            return stack[..., None]
-        if stack.ndim == 4 and stack.shape[3] in (1, 3, 4):
-            return stack
-        if stack.ndim == 4 and stack.shape[1] in (1, 3, 4):
-            return stack.transpose(0, 2, 3, 1)
-    raise LookalikeError(
-        f"An array of {stack.dtype} with shape {stack.shape[1:]} is not an image: give numbers as "
-        "(height, width), or with an axis of 1, 3 or 4 channels first or last."
-    )
-
-
-def split_alpha(pixels: Array) -> tuple[Array, Array | None]:
-    """The colour channels, and the opacity if there is one."""
-    if pixels.shape[-1] in (2, 4):
-        return pixels[..., :-1], pixels[..., -1:]
-    return pixels, None
-
-
-def to_bytes(pixels: Array, white: float) -> Array:
-    """uint8 grey or RGB, composited on white. Bytes keep their scale, whatever `white` is."""
-    colour, alpha = split_alpha(pixels)
-    if pixels.dtype == bool:
-        colour = colour * np.uint8(255)
-    elif pixels.dtype != np.uint8:
-        colour = _rescale(colour, white)
-    if alpha is None:
-        return colour
-    if alpha.dtype != np.uint8:
-        alpha = _rescale(alpha, 65535 if alpha.dtype == np.uint16 else abs(white))
-    darkness = (255 - colour).astype(np.uint16) * alpha
-    return 255 - ((darkness + 127) // 255).astype(np.uint8)
-
-
-def extent_of(pixels: Array) -> Extent | None:
-    """The range of the colour values, or None where they need no scale."""
-    return None if pixels.dtype in (np.uint8, bool) else Extent.of(split_alpha(pixels)[0])
-
-
-def check_scale(pixels: Array, extent: Extent, white: float) -> None:
-    """Refuse values on another scale than the data set's: they would come out blank."""
-    is_fraction = extent.low >= 0 and 0 < extent.high <= 1 and not extent.whole
-    if (is_fraction and white >= 255) or (
-        extent.high > abs(white) and split_alpha(pixels)[0].mean(dtype=float) > 1.5 * abs(white)
-    ):
-        raise Unreadable(
-            f"has values up to {extent.high:.5g}, where the data set's run to {abs(white):.5g}"
+            return "holds NaN or infinity"
+        own = f"run from {self.black:.5g} to {self.white:.5g}" if self.deep else "are bytes"
+        return (
+            f"has values from {low:.5g} to {high:.5g}, where the training images {own}: "
+            "bring it to their range"
         )
 
 
-def has_colour(stack: Array) -> Array:
-    """For each image of a uint8 (n, height, width, 1 or 3) stack, whether its channels differ."""
-    if stack.shape[3] == 1:
-        return np.zeros(len(stack), bool)
-    centre = stack[:, stack.shape[1] // 2, stack.shape[2] // 2]
-    coloured = (centre[:, 0] != centre[:, 1]) | (centre[:, 0] != centre[:, 2])
-    if not coloured.all():  # one pixel settles nearly every photo
-        red, green, blue = np.moveaxis(stack[~coloured], 3, 0)
-        coloured[~coloured] = ((red != green) | (red != blue)).any(axis=(1, 2))
-    return coloured
+def _within(sketches: Array, start: float, end: float) -> Array:
+    """A blank image lies in every range, and tells nothing."""
+    low, high = sketches[:, -2], sketches[:, -1]
+    return (low >= start) & (high <= end) & (low < high)
 
 
-def _rescale(values: Array, white: float) -> Array:
-    black = min(white, 0.0)
-    scaled = (values.astype(np.float64) - black) * (255 / (abs(white) - black))
-    return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)
+def _fills(low: float, high: float, start: float, end: float) -> bool:
+    return high >= FULL * end and (not start or low <= FULL * start)
+
+
+def _on_levels(grid: Array, black: float, white: float) -> Array:
+    levels = (grid - black) * (255 / (white - black))
+    return np.abs(levels - np.rint(levels)).max(axis=1) < 0.07  # the rounding of float16
+
+
+def _without_strays(sketches: Array) -> Array:
+    """If most images fill a usual range, a few that lie far beyond it are on another scale."""
+    for start, end in USUAL_RANGES:
+        inside = (sketches[:, -2] >= start) & (sketches[:, -1] <= end)
+        if (
+            2 * inside.sum() > len(inside)
+            and _fills(sketches[inside, -2].min(), sketches[inside, -1].max(), start, end)
+            and (np.abs(sketches[~inside, -2:]).max(axis=1) > 3 * end).all()
+            and (np.mean(np.abs(sketches[~inside]) > end, axis=1) > 0.5).all()
+        ):
+            return sketches[inside]
+    return sketches
+
+
+def _tame(values: Array) -> Array:
+    """Sorted, distinct values, less the few at each end that a wide gap parts from the others."""
+    few = max(2, int(FEW / 2 * len(values)))
+    if len(values) < 4 * few:
+        return values
+    gaps = np.diff(values.astype(float))
+    above = np.flatnonzero(gaps[-few:] > 2 * (values[-few - 1 : -1] - values[few]))
+    below = np.flatnonzero(gaps[:few] > 2 * (values[-few - 1] - values[1 : few + 1]))
+    return values[below.max(initial=-1) + 1 : len(values) - few + above.min(initial=few)]

@@ -1,7 +1,6 @@
 """The one pass over a data set's images: check each, hash it, and keep a small preview."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -11,18 +10,12 @@ from xxhash import xxh3_64_intdigest
 
 from lookalike.arrays import Array, allocate, blocks, spans
 from lookalike.compute.workers import Workers
-from lookalike.data.files import Packed, content, size_of
-from lookalike.data.images.decode import Source, decode
-from lookalike.data.images.scale import (
-    Extent,
-    Unreadable,
-    check_scale,
-    extent_of,
-    has_colour,
-    to_bytes,
-)
+from lookalike.data.files import Packed, size_of
+from lookalike.data.images.channels import has_colour, to_bytes
+from lookalike.data.images.decode import Source, decode, file_bytes
+from lookalike.data.images.scale import Scale, is_deep, sketch
 from lookalike.data.images.small_files import LARGEST_FILE, decode_small_jpeg, decode_small_pngs
-from lookalike.errors import LookalikeError
+from lookalike.errors import Unreadable
 
 PREVIEW_SIDE = 64
 STEP = "Reading images"
@@ -33,6 +26,8 @@ class Survey(NamedTuple):
     sizes: Array  # (n, 2): height and width
     coloured: Array  # (n,) bool
     times: Array  # (n,): of capture, in seconds, or NaN
+    deep: Array  # (n,) bool: whether the values needed a scale
+    digests: Array  # (n,) uint64: of a large image's file, to tell if it changes
     previews: Array  # (n, h, w, 1 or 3) uint8; each fills the top left of its slot
 
     @classmethod
@@ -42,6 +37,8 @@ class Survey(NamedTuple):
             np.empty((count, 2), np.intp),
             np.empty(count, bool),
             np.full(count, np.nan),
+            np.zeros(count, bool),
+            np.zeros(count, np.uint64),
             allocate((count, *slot), np.uint8),
         )
 
@@ -58,7 +55,8 @@ class Survey(NamedTuple):
         return type(self)(*(column[rows] for column in self))
 
     def put(self, rows: Any, part: "Survey") -> None:
-        self.hashes[rows], self.sizes[rows], self.coloured[rows], self.times[rows] = part[:4]
+        for own, new in zip(self[:-1], part[:-1], strict=True):
+            own[rows] = new
         self.previews[rows, : part.previews.shape[1], : part.previews.shape[2]] = part.previews
 
 
@@ -68,7 +66,7 @@ def survey_stack(stack: Array, workers: Workers) -> Survey:
     if max(height, width) <= PREVIEW_SIDE:  # all Python: threads would only contend for the GIL
         survey = Survey.empty(count, (0, 0, 0))._replace(previews=stack)
         for block in blocks(stack):
-            survey.hashes[block], survey.coloured[block] = _identify(stack[block])
+            survey.hashes[block], survey.coloured[block] = identify(stack[block])
         survey.sizes[:] = height, width
         return survey
     survey = Survey.empty(count, (min(height, PREVIEW_SIDE), min(width, PREVIEW_SIDE), channels))
@@ -77,36 +75,39 @@ def survey_stack(stack: Array, workers: Workers) -> Survey:
 
 
 def survey_sources(
-    sources: Sequence[Source], white: float | None, workers: Workers
-) -> tuple[list[Source], Survey, dict[int, str], float | None]:
-    """The readable sources and their survey, the others' reasons by position, and the scale."""
+    sources: Sequence[Source], scale: Scale | None, is_training: Array, workers: Workers
+) -> tuple[Survey, dict[int, str], Scale]:
+    """The survey; why each unreadable source is so; and the scale, given or settled."""
     survey = Survey.empty(len(sources), (0, 0, 0))
-    readable: list[Source] = []
     reasons: dict[int, str] = {}
-    extents: dict[int, Extent] = {}
-    for task, found in _findings(sources, white, workers):
-        start = len(readable)
-        for offset, source in enumerate(sources[task]):
-            if offset in found.reasons:
-                reasons[task.start + offset] = found.reasons[offset]
-                continue
-            if offset in found.extents:
-                extents[len(readable)] = found.extents[offset]
-            readable.append(source)
-        survey = _with_room(survey, start, found.survey.previews.shape[1:])
-        survey.put(slice(start, len(readable)), found.survey)
-
-    if extents and white is None:
-        # Each was read on its own scale. Those for which the data set's differs are read again.
-        white = Extent.union(extents.values()).white()
-        again = [row for row, extent in extents.items() if extent.white() != white]
-        for task, found in _findings([readable[row] for row in again], white, workers):
-            for offset, reason in found.reasons.items():
-                source = readable[again[task][offset]]
-                name = source if isinstance(source, str) else "An image"
-                raise LookalikeError(f"{name} {reason}: bring all the images to one scale.")
+    deep: dict[int, _Deep] = {}
+    for task, found in _findings(sources, scale, workers):
+        reasons |= {task.start + offset: reason for offset, reason in found.reasons.items()}
+        deep |= {task.start + offset: each for offset, each in found.deep.items()}
+        survey = _with_room(survey, task.start, found.survey.previews.shape[1:])
+        survey.put(task, found.survey)
+    plain = np.ones(len(sources), bool)
+    plain[[*reasons, *deep]] = False
+    if scale is None:
+        own = [each.sketch for row, each in deep.items() if is_training[row]]
+        scale = Scale.settle(np.array(own), bool(plain[is_training].any())) if own else Scale()
+        # Each was read on its own scale. Those for which the settled one differs are read again.
+        again = [row for row, each in deep.items() if not each.agrees_with(scale)]
+        for task, found in _findings([sources[row] for row in again], scale, workers):
+            reasons |= {again[task][offset]: reason for offset, reason in found.reasons.items()}
             survey.put(again[task], found.survey)
-    return readable, survey.take(slice(len(readable))), reasons, white
+    if not scale.takes_bytes:
+        reasons |= dict.fromkeys(np.flatnonzero(plain).tolist(), scale.misfit(0, 255))
+    if others := [each.sketch for row, each in deep.items() if not is_training[row]]:
+        scale.check_together(np.array(others))
+    return survey, dict(sorted(reasons.items())), scale
+
+
+def scaled(pixels: Array, scale: Scale) -> Array:
+    """One image's bytes. Raises Unreadable."""
+    return (
+        _Deep.of(pixels, scale).to_bytes(pixels) if is_deep(pixels) else to_bytes(pixels[None])[0]
+    )
 
 
 def picture_of(pixels: Array) -> Image.Image:
@@ -114,17 +115,40 @@ def picture_of(pixels: Array) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
+class _Deep(NamedTuple):
+    """An image that is not bytes, and the range that it was read in."""
+
+    sketch: Array
+    dtype: np.dtype[np.generic]
+    range: Array
+
+    @classmethod
+    def of(cls, pixels: Array, scale: Scale | None) -> Self:
+        sketches = sketch(pixels[None])
+        own = scale or Scale.settle(sketches)
+        (fitted,) = own.ranges(sketches, pixels.dtype)
+        if np.isnan(fitted[0]) and (scale or not own.deep):
+            raise Unreadable(own.misfit(*sketches[0, -2:]))
+        return cls(sketches[0], pixels.dtype, fitted if scale else np.array([own.black, own.white]))
+
+    def agrees_with(self, scale: Scale) -> bool:
+        return bool((scale.ranges(self.sketch[None], self.dtype) == self.range).all())
+
+    def to_bytes(self, pixels: Array) -> Array:
+        return to_bytes(pixels[None], self.range)[0]
+
+
 @dataclass
 class _Findings:
     """What one task learned, by position in the task."""
 
     reasons: dict[int, str] = field(default_factory=dict)
-    extents: dict[int, Extent] = field(default_factory=dict)
-    survey: Survey = field(init=False)  # of the readable ones
+    deep: dict[int, _Deep] = field(default_factory=dict)
+    survey: Survey = field(init=False)
 
 
 def _findings(
-    sources: Sequence[Source], white: float | None, workers: Workers
+    sources: Sequence[Source], scale: Scale | None, workers: Workers
 ) -> Iterator[tuple[slice, _Findings]]:
     # A task is hundreds of icons or a single photo, judged from a sample.
     sample = sources[:: 1 + len(sources) // 16]
@@ -132,7 +156,7 @@ def _findings(
     largest = max([1, *sizes])
     step = max(1, min(256, len(sources) // (4 * workers.threads), 2**20 // largest))
     tasks = spans(len(sources), step)
-    found = workers.map(lambda task: _examine(sources[task], white), tasks, STEP if tasks else "")
+    found = workers.map(lambda task: _examine(sources[task], scale), tasks, STEP if tasks else "")
     return zip(tasks, found, strict=True)
 
 
@@ -150,7 +174,7 @@ def _with_room(survey: Survey, filled: int, needed: tuple[int, ...]) -> Survey:
     return grown
 
 
-def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
+def _examine(sources: Sequence[Source], scale: Scale | None) -> _Findings:
     found = _Findings()
     parts: list[tuple[list[int], Survey]] = []
     times = np.full(len(sources), np.nan)
@@ -161,15 +185,14 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
         try:
             decoded = decode(source, at_least=PREVIEW_SIDE)
             pixels = decoded.pixels
-            if extent := extent_of(pixels):
-                if white:
-                    check_scale(pixels, extent, white)
-                found.extents[position] = extent
+            if is_deep(pixels):
+                found.deep[position] = _Deep.of(pixels, scale)
         except Unreadable as error:
             found.reasons[position] = str(error)
             return
         times[position] = decoded.time
-        pixels = to_bytes(pixels, white or (extent.white() if extent else 255))
+        deep = found.deep.get(position)
+        pixels = deep.to_bytes(pixels) if deep else to_bytes(pixels[None])[0]
         if max(decoded.size) <= PREVIEW_SIDE:
             small_pixels.setdefault(pixels.shape, {})[position] = pixels
             return
@@ -178,18 +201,23 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
         if decoded.scan:  # two JPEGs may differ only in the detail that was not decoded
             part.hashes[0] = xxh3_64_intdigest(decoded.scan, int(part.hashes[0]))
             part.sizes[0] = decoded.size
+        if isinstance(source, bytes):
+            part.digests[0] = xxh3_64_intdigest(source)
         parts.append(([position], part))
 
     for position, source in enumerate(sources):
         if isinstance(source, str | Packed):
-            with suppress(Exception):  # decoding meets the same fault, and names it
-                source = content(source)
+            try:
+                source = file_bytes(source)
+            except Unreadable as error:
+                found.reasons[position] = str(error)
+                continue
         if isinstance(source, bytes) and len(source) <= LARGEST_FILE:
             small_files[position] = source
         else:
             examine_alone(position, source)
     for positions, stack in decode_small_pngs(small_files, PREVIEW_SIDE):
-        parts.append((positions, _survey_alike(to_bytes(stack, 255))))
+        parts.append((positions, _survey_alike(to_bytes(stack))))
     for position in small_files.keys() - {p for positions, _ in parts for p in positions}:
         if (pixels := decode_small_jpeg(small_files[position], PREVIEW_SIDE)) is None:
             examine_alone(position, small_files[position])
@@ -197,21 +225,24 @@ def _examine(sources: Sequence[Source], white: float | None) -> _Findings:
             small_pixels.setdefault(pixels.shape, {})[position] = pixels
     for alike in small_pixels.values():
         parts.append((list(alike), _survey_alike(np.array(list(alike.values())))))
-    readable = [position for position in range(len(sources)) if position not in found.reasons]
-    found.survey = Survey.merge(len(sources), parts)._replace(times=times).take(readable)
+    found.survey = Survey.merge(len(sources), parts)._replace(times=times)
+    found.survey.deep[list(found.deep)] = True
     return found
 
 
 def _survey_alike(stack: Array, pictures: Sequence[Image.Image] = ()) -> Survey:
     """Survey a stack. `pictures` are its images, if Pillow has them already."""
-    hashes, coloured = _identify(stack)
+    hashes, coloured = identify(stack)
     sizes = np.full((len(stack), 2), stack.shape[1:3])
     if max(stack.shape[1:3]) > PREVIEW_SIDE:
         stack = np.array([_preview(picture) for picture in pictures or map(picture_of, stack)])
-    return Survey(np.array(hashes, np.uint64), sizes, coloured, np.full(len(stack), np.nan), stack)
+    survey = Survey.empty(len(stack), (0, 0, 0))
+    return survey._replace(
+        hashes=np.array(hashes, np.uint64), sizes=sizes, coloured=coloured, previews=stack
+    )
 
 
-def _identify(stack: Array) -> tuple[list[int], Array]:
+def identify(stack: Array) -> tuple[list[int], Array]:
     """Each image's hash, and whether it has colour. Grey hashes alike in one channel or three."""
     coloured = has_colour(stack)
     seed = stack.shape[1] << 32 | stack.shape[2]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lookalike.arrays import Array, allocate, spans
+from lookalike.data.assemble import Part, from_parts
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.files import Tree, content, size_of
 from lookalike.data.labels import TEST, TRAIN, natural_key
-from lookalike.data.readers.assemble import Part, from_parts
 from lookalike.errors import LookalikeError
 
 SIDE = 32
@@ -29,6 +29,10 @@ def batches_in(tree: Tree) -> list[str]:
         ends = ("train", "test", "train.bin", "test.bin")
         names = [name for name in tree if name.endswith(ends) and _CIFAR_100.fullmatch(_base(name))]
     return sorted(names, key=lambda name: (_base(name).startswith("test"), natural_key(name)))
+
+
+def class_lists_in(tree: Tree) -> list[str]:
+    return [name for name in tree if _base(name) in _CLASS_LISTS]
 
 
 def read_cifar(tree: Tree, batches: list[str], options: Options) -> Dataset:

@@ -10,11 +10,11 @@ import zlib
 import numpy as np
 
 from lookalike.arrays import Array, allocate, blocks
+from lookalike.data.archives import check_expansion
+from lookalike.data.assemble import Part, from_parts
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.files import Tree, content
 from lookalike.data.labels import TRAIN, NoLabelsError, split_mentioned
-from lookalike.data.readers.archives import check_expansion
-from lookalike.data.readers.assemble import Part, from_parts
 from lookalike.errors import LookalikeError
 
 _NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?", re.IGNORECASE)

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from lookalike.compute.workers import Progress
+from lookalike.data.assemble import Part, from_parts
 from lookalike.data.dataset import Dataset, Options
-from lookalike.data.readers.assemble import Part, from_parts
 from lookalike.disk import cache_folder, replacing
 from lookalike.errors import LookalikeError
 
-TIMEOUT_SECONDS = 15
+TIMEOUT_SECONDS = 8
+ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -85,16 +86,23 @@ def fetch(name: str, progress: Progress | None) -> Path:
             chunk_size=2**16,
             timeout=TIMEOUT_SECONDS,
         )
-        try:
-            with replacing(path) as partial:
-                downloader(url, str(partial), None)
-                if pooch.file_hash(str(partial)) != checksum:
-                    raise OSError("wrong checksum")
-        except OSError as error:
-            cause = "its checksum is wrong" if "checksum" in str(error) else type(error).__name__
-            raise LookalikeError(
-                f"Can't download {url} ({cause}): get it another way and put it in {folder}."
-            ) from error
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                with replacing(path) as partial:
+                    downloader(url, str(partial), None)
+                    if pooch.file_hash(str(partial)) != checksum:
+                        raise OSError("wrong checksum")
+                break
+            except OSError as error:
+                if not attempts_left:
+                    cause = (
+                        "its checksum is wrong"
+                        if "checksum" in str(error)
+                        else type(error).__name__
+                    )
+                    raise LookalikeError(
+                        f"Can't download {url} ({cause}): get it another way and put it in {folder}."
+                    ) from error
     return path if len(download.checksums) == 1 else folder
 
 

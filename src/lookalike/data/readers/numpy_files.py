@@ -14,11 +14,12 @@ from numpy.lib import format as npy
 
 from lookalike import arrays
 from lookalike.arrays import Array
-from lookalike.data.dataset import MADE_BY, Dataset, Options
+from lookalike.data.archives import DAMAGE, check_expansion, data_offset
+from lookalike.data.assemble import Part, from_parts
+from lookalike.data.dataset import MADE_BY, Dataset, Options, Skipped
 from lookalike.data.files import File, Spool, Tree, content, size_of, suffix_of
 from lookalike.data.labels import TRAIN, NoLabelsError, split_named
-from lookalike.data.readers.archives import DAMAGE, check_expansion, data_offset
-from lookalike.data.readers.assemble import Part, from_parts
+from lookalike.data.vectors import Vectors
 from lookalike.errors import LookalikeError
 
 SUFFIXES = (".npy", ".npz")
@@ -66,7 +67,43 @@ def read_numpy_files(tree: Tree, source: str, options: Options) -> Dataset:
         _part(roles, others.get(split, {}), split, source, options)
         for split, roles in sorted(found.items())
     ]
-    return replace(from_parts(parts, "NumPy arrays", options), made_by=made_by)
+    dataset = from_parts(
+        _by_split_array(parts, others.get(TRAIN, {}), options), "NumPy arrays", options
+    )
+    if isinstance(dataset.samples, Vectors):
+        dataset.samples.made_by = made_by
+    used = {id(array) for roles in found.values() for _, array in roles.values()}
+    used |= {id(part.labels) for part in parts}
+    spare = [key for key, array in every.items() if array.ndim > 1 and id(array) not in used]
+    return replace(dataset, unused=[Skipped(key, "an array of unknown use") for key in spare])
+
+
+def are_saved_vectors(tree: Tree) -> bool:
+    """Whether `embed` wrote these files, which are then no data of their own."""
+    for file in tree.values():
+        try:
+            with zipfile.ZipFile(
+                file if isinstance(file, str) else io.BytesIO(content(file))
+            ) as npz:
+                if not any(name.startswith("hashes") for name in npz.namelist()):
+                    return False
+        except DAMAGE:
+            return False
+    return True
+
+
+def _by_split_array(parts: list[Part], others: dict[str, Array], options: Options) -> list[Part]:
+    """Where an array names each row's split."""
+    key = options.columns.get("split", "split")
+    if len(parts) > 1 or key not in others or others[key].shape != parts[0].values.shape[:1]:
+        return parts
+    options.obeyed.add("--split-column")
+    words, places = np.unique(others[key].astype(str), return_inverse=True)
+    if None in (meanings := list(map(split_named, words))):
+        word = words[meanings.index(None)]
+        raise LookalikeError(f"The array {key} has the split '{word}': write train, val or test.")
+    splits = np.array(meanings)[places]
+    return [parts[0].take(np.flatnonzero(splits == split), split) for split in np.unique(splits)]
 
 
 def _meaning(key: str, context: list[str]) -> tuple[str | None, int]:
@@ -90,6 +127,16 @@ def _part(
 ) -> Part:
     name, values = roles["values"]
     columns: dict[str, Any] = {role: array for role, (_, array) in roles.items()}
+    for role, field in (("label", "labels"), ("group", "groups")):
+        if (asked := options.columns.get(role)) is None:
+            continue
+        if asked not in others:
+            raise LookalikeError(
+                f"{source} has no array {asked!r} beside {name}: "
+                f"give --{role}-column one of {', '.join(others)}."
+            )
+        columns[field] = others[asked]
+        options.obeyed.add(f"--{role}-column")
     if not options.labelled:
         columns["labels"] = np.zeros(values.shape[:1], np.uint8)
     elif "labels" not in columns:
@@ -99,19 +146,13 @@ def _part(
         )
     if "hashes" in columns and columns["hashes"].dtype != np.uint64:
         del columns["hashes"]  # someone else's
-    if asked := options.columns.get("group"):
-        if asked not in others:
-            raise LookalikeError(
-                f"{source} has no array {asked!r} beside {name}: "
-                f"give --group-column one of {', '.join(others)}."
-            )
-        columns["groups"] = others[asked]
     others = {
         key: array
         for key, array in others.items()
         if array.shape == values.shape[:1]
         and array.dtype.kind in "iuUS"
         and _meaning(key, [])[0] is None
+        and array is not columns["labels"]
     }
     return Part(name, split=split, others=others, **columns)
 
@@ -129,7 +170,7 @@ def read_arrays(file: File, name: str) -> dict[str, Array]:
                 return {e.filename[:-4]: _read_entry(archive, e, name, path) for e in entries}
     except LookalikeError:
         raise
-    except (*DAMAGE, MemoryError, SyntaxError, TokenError, TypeError) as error:
+    except (*DAMAGE, SyntaxError, TokenError, TypeError) as error:
         raise LookalikeError(
             f"{name} is not a sound NumPy file ({error}): save it again."
         ) from error
@@ -148,9 +189,11 @@ def _read_entry(
 
 def _read_array(stream: IO[bytes], size: int, name: str, path: str | None, start: int) -> Array:
     """Read the `size` bytes of an .npy stream, which also lie in `path` from `start`, if given."""
-    is_first_version = npy.read_magic(stream) == (1, 0)
+    head = io.BytesIO(stream.read(2**14))  # a damaged header may claim gigabytes
+    is_first_version = npy.read_magic(head) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(stream)
+    shape, is_fortran, dtype = read_header(head)
+    stream.seek(head.tell())
     if dtype.hasobject:
         raise LookalikeError(
             f"{name} holds Python objects, which are not safe to load: "

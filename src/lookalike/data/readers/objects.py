@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from lookalike.arrays import Array
+from lookalike.data.assemble import Listing, Part, from_listing, from_parts
 from lookalike.data.dataset import Dataset, Options
-from lookalike.data.files import printable
+from lookalike.data.files import relative_names
 from lookalike.data.images.decode import Item, Source
 from lookalike.data.images.survey import PREVIEW_SIDE
 from lookalike.data.labels import TRAIN, NoLabelsError, label_column
-from lookalike.data.readers.assemble import Listing, Part, from_listing, from_parts
 from lookalike.errors import LookalikeError
 
 
@@ -74,21 +74,20 @@ def read_objects(samples: Any, labels: Any, options: Options) -> Dataset:
         raise LookalikeError(
             f"There are {len(samples):,} images but {len(labels):,} labels: give one for each."
         )
-    groups = [None] * len(samples) if options.groups is None else options.groups
-    if len(groups) != len(samples):
+    if options.groups is not None and len(options.groups) != len(samples):
         raise LookalikeError(
-            f"There are {len(samples):,} images but {len(groups):,} groups: give one for each."
+            f"There are {len(samples):,} images but {len(options.groups):,} groups: "
+            "give one for each."
         )
     paths = {row: Path(s).absolute() for row, s in enumerate(samples) if is_path(s)}
-    root = os.path.commonpath({path.parent for path in paths.values()}) if paths else ""
-    listing = Listing(layout)
+    names = dict(zip(paths, relative_names(list(paths.values())), strict=True))
+    listing, rows = Listing(layout), []
     for row, (sample, label) in enumerate(zip(samples, labels, strict=True)):
-        name = printable(paths[row].relative_to(root).as_posix()) if row in paths else f"x[{row}]"
         sample = sample.read() if is_open_file(sample) else sample
-        if not options.exclusions.match(name):
-            listing.add(
-                str(paths[row]) if row in paths else sample, name, label, TRAIN, groups[row]
-            )
+        if not options.exclusions.match(name := names.get(row, f"x[{row}]")):
+            listing.add(str(paths[row]) if row in paths else sample, name, label, TRAIN)
+            rows.append(row)
+    listing.groups = None if options.groups is None else options.groups[rows]
     return from_listing(listing, options)
 
 
@@ -126,6 +125,8 @@ def _unzip(pairs: Any) -> tuple[list[Source], list[Any]]:
         sides = sample.size if isinstance(sample, Image.Image) else getattr(sample, "shape", ())
         # A data set that loads photos on demand is not to be held in memory all at once.
         is_large = len(sides) >= 2 and max(sides) > PREVIEW_SIDE
+        if is_lazy and is_large and not row:  # a random transform gives each image only once
+            is_lazy = np.array_equal(sample, pairs[0][0])
         samples.append(Item(pairs, row) if is_lazy and is_large else sample)
         labels.append(np.asarray(label) if hasattr(label, "__array__") else label)
     names = getattr(pairs, "classes", None)  # torchvision's

@@ -2,22 +2,26 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from lookalike.data.dataset import Dataset, Options
-from lookalike.data.files import Exclusions, Tree, printable, suffix_of, walk
+from lookalike.data.archives import is_archive, open_archive
+from lookalike.data.assemble import from_listing
+from lookalike.data.dataset import Dataset, Options, Skipped
+from lookalike.data.files import Exclusions, Tree, excluding, printable, suffix_of, walk
 from lookalike.data.labels import NoLabelsError, split_mentioned
-from lookalike.data.readers import cifar, idx, manifest, named, numpy_files, parquet
-from lookalike.data.readers.archives import is_archive, open_archive
-from lookalike.data.readers.assemble import Listing, from_listing
-from lookalike.data.readers.columns import NotAManifestError
-from lookalike.data.readers.folders import list_class_folders, pictures_in
-from lookalike.errors import LookalikeError
+from lookalike.data.layout import tables
+from lookalike.data.layout.discovery import SPREADSHEETS
+from lookalike.data.layout.evidence import list_pictures, list_tables
+from lookalike.data.layout.parquet import check_one_set, holds_images
+from lookalike.data.layout.pictures import MODEL, pictures_in, without_clutter, without_runs
+from lookalike.data.readers import cifar, idx, named, numpy_files
+from lookalike.errors import LookalikeError, Way
 
-DATA_FILE_SUFFIXES = (*numpy_files.SUFFIXES, *manifest.SUFFIXES, parquet.SUFFIX)
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+DATA_FILE_SUFFIXES = (*numpy_files.SUFFIXES, ".csv", ".tsv", ".jsonl", ".parquet")
+FEW_PICTURES = 10  # beside arrays, fewer only illustrate them
 
 
 def read_path(source: str | os.PathLike[str], options: Options) -> Dataset:
@@ -56,117 +60,98 @@ def tree_of(path: Path, exclusions: Exclusions) -> Tree:
 
 
 def read_tree(tree: Tree, path: Path, options: Options) -> Dataset:
-    def ending_in(*suffixes: str) -> list[str]:
-        return [name for name in rest if suffix_of(name) in suffixes]
-
-    pictures = pictures_in(tree)
+    """The one data set that a tree holds. What it leaves unused is reported."""
     if not tree:
         raise LookalikeError(f"There are no images in {path}: check the path, and any --exclude.")
-    if not pictures and "model.safetensors" in tree:
+    pictures = pictures_in(tree := without_runs(tree))
+    if not pictures and MODEL in tree:
         raise LookalikeError(f"{path} is a run, where data belongs: the run comes first.")
     rest = {name: file for name, file in tree.items() if name not in pictures}
-    tables = _manifests_among(ending_in(*manifest.SUFFIXES))
-    problem = None
+    others = without_clutter(rest) if len(tree) > 1 else rest
+    packed = _packed_sets(others, path, options, len(pictures))
+    listing = None
     if pictures:
+        loose = {n: f for n, f in others.items() if not any(n in names for names, _ in packed)}
         try:
-            return from_listing(_list_pictures(tree, pictures, tables, path, options), options)
-        except NoLabelsError as error:
-            problem = error  # unless they only illustrate a data set in another format
-    if batches := cifar.batches_in(rest):
-        return cifar.read_cifar(rest, batches, options)
-    if files := idx.idx_files_in(rest):
-        return idx.read_idx_set(rest, files, options)
-    if names := ending_in(parquet.SUFFIX):
-        return parquet.read_parquet(tree, names, options)
-    if (names := ending_in(*numpy_files.SUFFIXES)) and len(pictures) < 10:
-        return numpy_files.read_numpy_files({n: rest[n] for n in names}, str(path), options)
-    if problem:
-        raise problem
-    if names := tables or (ending_in(".txt") if path.is_file() else []):
-        return from_listing(manifest.list_manifests(tree, _one_a_split(names), options), options)
-    if names := ending_in(*_SPREADSHEETS):
+            listing = list_pictures(pictures, loose, path, options)
+        except NoLabelsError:
+            if not packed:
+                raise
+        if listing and not packed:
+            return from_listing(listing, options)
+        if listing and len(set(listing.labels)) > 1:
+            tops = dict.fromkeys(name.partition("/")[0] for name in pictures)
+            raise _two_sets(path, [list(tops), *(names for names, _ in packed)])
+    if len(packed) > 1:
+        raise _two_sets(path, [names for names, _ in packed])
+    if not packed:
+        return from_listing(list_tables(_lone_tables(others, path), path, options), options)
+    names, read = packed[0]
+    dataset = read()
+    spare = [name for name in (*pictures, *others) if name not in names]
+    unused = [Skipped(name, f"no part of the {dataset.layout.partition(',')[0]}") for name in spare]
+    return replace(dataset, unused=dataset.unused + unused)
+
+
+def _packed_sets(
+    tree: Tree, path: Path, options: Options, pictures: int
+) -> list[tuple[list[str], Callable[[], Dataset]]]:
+    """The data sets whose files hold the images themselves: each one's files, and its reader."""
+
+    def ending_in(*suffixes: str) -> Tree:
+        names = [name for name in tree if suffix_of(name) in suffixes]
+        return {name: tree[name] for name in sorted(names, key=lambda n: split_mentioned(n) or 0)}
+
+    found: list[tuple[list[str], Callable[[], Dataset]]] = []
+    if batches := cifar.batches_in(tree):
+        names = batches + cifar.class_lists_in(tree)
+        found.append((names, partial(cifar.read_cifar, tree, batches, options)))
+    if files := idx.idx_files_in(tree):
+        names = [name for name in tree if idx.idx_files_in({name: tree[name]})]
+        found.append((names, partial(idx.read_idx_set, tree, files, options)))
+    if parquets := ending_in(".parquet"):
+
+        def read_parquets() -> Dataset:
+            check_one_set(list(parquets))
+            return from_listing(list_tables(parquets, path, options), options)
+
+        if not pictures or any(map(holds_images, parquets, parquets.values())):
+            found.append((list(parquets), read_parquets))
+    arrays = ending_in(*numpy_files.SUFFIXES)
+    if (
+        arrays
+        and not found
+        and pictures < FEW_PICTURES
+        and not (pictures and numpy_files.are_saved_vectors(arrays))
+    ):
+        found.append(
+            (list(arrays), partial(numpy_files.read_numpy_files, arrays, str(path), options))
+        )
+    return found
+
+
+def _two_sets(path: Path, sets: list[list[str]]) -> LookalikeError:
+    def way(own: list[str]) -> Way:
+        others = [name for names in sets if names is not own for name in names]
+        others = [name for name in others if not any(n.startswith(f"{name}/") for n in own)]
+        return Way(f"For {own[0]} and its like", excluding(others))
+
+    cause = f"{path} holds two data sets: that of {sets[0][0]}, and that of {sets[1][0]}."
+    return LookalikeError(cause, *map(way, sets))
+
+
+def _lone_tables(tree: Tree, path: Path) -> Tree:
+    """With no picture in the tree, tables must name pictures elsewhere."""
+    suffixes = (
+        tables.SUFFIXES if len(tree) == 1 and not path.is_dir() else (".csv", ".tsv", ".jsonl")
+    )
+    if found := {name: file for name, file in tree.items() if suffix_of(name) in suffixes}:
+        return found
+    if names := [name for name in tree if suffix_of(name) in SPREADSHEETS]:
         raise LookalikeError(f"{names[0]} is a spreadsheet: save it as CSV, and give that.")
-    if names := [name for name in rest if is_archive(Path(name))]:
+    if names := [name for name in tree if is_archive(Path(name))]:
         raise LookalikeError(f"{path} holds the archive {names[0]}: give the archive itself.")
     raise LookalikeError(
         f"There are no images in {path}: give class folders, an archive, a CSV or Parquet file, "
         "NumPy arrays, CIFAR batches or IDX files."
     )
-
-
-def _list_pictures(
-    tree: Tree, pictures: Tree, tables: list[str], path: Path, options: Options
-) -> Listing:
-    """Labels come from the folders or from a manifest among them, and must not come from both."""
-    if options.columns:
-        if not tables:
-            role = next(iter(options.columns))
-            raise LookalikeError(f"{path} holds no CSV file: leave out --{role}-column.")
-        try:
-            return manifest.list_manifests(tree, _one_a_split(tables), options)
-        except NotAManifestError:
-            if options.columns.keys() - {"group", "image"} or "group" not in options.columns:
-                raise
-    # To a model, one photo has the class of the folder that it is in.
-    is_one_photo = path.is_file() and not is_archive(path)
-    folder = path.absolute().parent if is_one_photo else path.resolve()
-    try:
-        folders = list_class_folders(pictures, str(path), folder.name, options)
-    except LookalikeError:
-        if not tables:
-            raise
-        return manifest.list_manifests(tree, _one_a_split(tables), options)
-    if not tables or options.class_level is not None:
-        return folders
-    if options.columns:  # the table has the groups, and the folders have the labels
-        return _annotated(folders, tree, tables, options)
-    is_one_folder = len(set(folders.labels)) == 1 and folders.labels[0] not in options.known_classes
-    try:
-        listed = manifest.list_manifests(tree, _one_a_split(tables), options)
-    except LookalikeError as error:
-        if is_one_folder and not isinstance(error, NotAManifestError):
-            raise
-        with suppress(LookalikeError):
-            return _annotated(folders, tree, tables, options)
-        return folders
-    if pictures.keys().isdisjoint(listed.names):
-        return folders
-    if is_one_folder:
-        return listed
-    in_folders = dict(zip(folders.names, folders.labels, strict=True))
-    in_table = dict(zip(listed.names, listed.labels, strict=True))
-    says_more = any(listed.groups) or (any(listed.splits) and not any(folders.splits))
-    if says_more and in_table == in_folders:
-        return listed
-    if says_more or any(in_folders.get(name, label) != label for name, label in in_table.items()):
-        raise LookalikeError(
-            f"In {path}, the class folders and {tables[0]} say different things: give the table "
-            f"itself, or keep to the folders with --exclude '{tables[0]}'."
-        )
-    return _annotated(folders, tree, tables, options)
-
-
-def _annotated(folders: Listing, tree: Tree, tables: list[str], options: Options) -> Listing:
-    """The folders' listing, with what a table says of each file beside its label."""
-    table = manifest.list_manifests(tree, _one_a_split(tables), replace(options, labelled=False))
-    rows = dict(zip(table.names, zip(table.groups, table.others, strict=True), strict=True))
-    if options.columns and rows.keys().isdisjoint(folders.names):
-        raise LookalikeError(f"{tables[0]} names none of the images: check its paths.")
-    groups, others = zip(*(rows.get(name, (None, {})) for name in folders.names), strict=True)
-    return replace(folders, groups=list(groups), others=list(others))
-
-
-def _manifests_among(tables: list[str]) -> list[str]:
-    """The tables nearest the top; of those, the ones named after splits if there are any."""
-    depth = min((name.count("/") for name in tables), default=0)
-    tables = [name for name in tables if name.count("/") == depth]
-    return [name for name in tables if split_mentioned(name) is not None] or tables
-
-
-def _one_a_split(tables: list[str]) -> list[str]:
-    if len(set(map(split_mentioned, tables))) < len(tables):
-        raise LookalikeError(
-            f"Any of {', '.join(tables[:5])} could be the manifest: "
-            "give it directly, or leave out the others with --exclude."
-        )
-    return sorted(tables, key=lambda name: split_mentioned(name) or 0)

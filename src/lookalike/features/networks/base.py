@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from lookalike.compute.builds import built_once
+from lookalike.compute.builds import built_once, source_key
+from lookalike.errors import LookalikeError
 from lookalike.features.base import State
 from lookalike.features.vit.spec import Recipe, Spec, Weights
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Raise this when the same settings come to give other vectors, to leave old caches behind.
 RECIPE_VERSION = 2
+MOST_BYTES = 2**31 - 2**24  # a protocol buffer ends at 2 GiB
 
 
 class Network(ABC):
@@ -70,7 +72,8 @@ class Network(ABC):
     def state(self) -> State: ...
 
     def serialised(self) -> bytes:
-        return built_once((RECIPE_VERSION, self), ".onnx", lambda: self.graph().SerializeToString())
+        key = RECIPE_VERSION, self, self.transformer and source_key(__name__)
+        return built_once(key, ".onnx", lambda: to_bytes(self.graph(), self.name))
 
     def exported(self) -> "onnx.ModelProto":
         """The graph that goes into an export."""
@@ -79,10 +82,24 @@ class Network(ABC):
         return onnx.load_from_string(self.serialised())
 
 
+def to_bytes(graph: "onnx.ModelProto", name: object) -> bytes:
+    check_fits(sum(len(tensor.raw_data) for tensor in graph.graph.initializer), name)
+    return graph.SerializeToString()
+
+
+def check_fits(size: int, name: object) -> None:
+    if size > MOST_BYTES:
+        raise LookalikeError(
+            f"{name} has {size / 2**30:.1f} GiB of weights, past the 2 GiB that ONNX holds in one "
+            "piece: choose a smaller network, or make the vectors yourself and train on those."
+        )
+
+
 def open_session(graph: bytes) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # images run side by side, so sums keep one order
     options.log_severity_level = 4
+    options.add_session_config_entry("mlas.disable_kleidiai", "1")  # on ARM, it isn't repeatable
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from lookalike.compute.builds import built_once
 from lookalike.errors import LookalikeError, import_extra
 from lookalike.features.base import State
 from lookalike.features.framing import Framing
+from lookalike.features.hub import hub_file
 from lookalike.features.networks.base import RECIPE_VERSION, Network
 from lookalike.features.vit.pooling import SUFFIX
 
@@ -77,7 +77,7 @@ def choose_hub_model(name: str, size: int | None, crop: bool) -> tuple[HubModel,
         raise LookalikeError(
             f"hf:{repository} names no model: write hf:OWNER/MODEL, as in hf:microsoft/resnet-50."
         )
-    revision = _revision(repository)
+    revision = hub_file(repository, "config.json").parent.name  # this machine's, or else the newest
 
     def study(layers: bool) -> tuple[int, Framing]:
         def build() -> bytes:
@@ -96,22 +96,6 @@ def choose_hub_model(name: str, size: int | None, crop: bool) -> tuple[HubModel,
         network = HubLayers(repository, revision, whole, framing.height, framing.width, length)
     network.serialised()
     return network, framing
-
-
-def _revision(repository: str) -> str:
-    """The revision that is already on this machine, or else the newest."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        path = try_to_load_from_cache(repository, "config.json")
-        if not isinstance(path, str):
-            path = hf_hub_download(repository, "config.json")
-    except Exception as error:  # the hub's, its HTTP client's or the disk's
-        raise LookalikeError(
-            f"Can't download {repository} from Hugging Face ({type(error).__name__}): check its "
-            "name and the connection, or train without it, with --features pixels,hog."
-        ) from error
-    return Path(path).parent.name
 
 
 def _exporter(name: str) -> ModuleType:

@@ -10,7 +10,7 @@ import xxhash
 from lookalike.errors import LookalikeError
 from lookalike.features.base import State
 from lookalike.features.framing import Framing
-from lookalike.features.networks.base import Network, open_session
+from lookalike.features.networks.base import Network, check_fits, open_session, to_bytes
 
 if TYPE_CHECKING:
     import onnx
@@ -52,9 +52,12 @@ def choose_own_encoder(path: Path, size: int | None, crop: bool) -> tuple[OwnEnc
 
     if not path.is_file():
         raise LookalikeError(f"There is no encoder at {path}: check the path after --features.")
+    check_fits(path.stat().st_size, path)
     try:
         model = onnx.load(path)  # with its external data
-        session = open_session(model.SerializeToString())
+        session = open_session(to_bytes(model, path))
+    except (LookalikeError, MemoryError):
+        raise
     except Exception as error:  # neither library's errors share a base class
         raise _unusable(path, error) from error
     channels_first, channels, height, width = _input_layout(path, session, size)

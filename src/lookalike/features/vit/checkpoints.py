@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from lookalike.arrays import Array
-from lookalike.errors import LookalikeError
+from lookalike.features.hub import hub_file
 from lookalike.features.vit.spec import Linear, Spec, Weights
 
 CHECKPOINTS = {  # weakest first, each with its pinned revision
@@ -25,16 +25,7 @@ DEVIATION = np.float32(255) * np.array([0.229, 0.224, 0.225], np.float32)
 
 def fetch(name: str, revision: str) -> Path:
     """The official weights. With the revision pinned, a second call needs no network."""
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(f"facebook/{name}", "model.safetensors", revision=revision))
-    except Exception as error:  # the hub's, its HTTP client's or the disk's
-        raise LookalikeError(
-            f"Can't download the weights of facebook/{name} from Hugging Face "
-            f"({type(error).__name__}): connect to the internet once, "
-            "or train without them, with --features pixels,hog."
-        ) from error
+    return hub_file(f"facebook/{name}", "model.safetensors", revision)
 
 
 def read_weights(path: Path, spec: Spec, size: int) -> Weights:

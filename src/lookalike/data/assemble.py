@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,22 @@ from lookalike.arrays import Array
 from lookalike.data.dataset import Dataset, Names, Options, Samples, Skipped
 from lookalike.data.images.collection import Images
 from lookalike.data.images.decode import Source
-from lookalike.data.labels import TRAIN, encode_labels, group_keys, label_column, settle_splits
+from lookalike.data.labels import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Label,
+    encode_labels,
+    group_keys,
+    label_column,
+    settle_splits,
+)
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
 
 FEW_SKIPPED = 5  # more than this many files,
 SHARE_SKIPPED = 0.1  # and more than this share of them, is an error
+NO_LABELS = "in a held-out split that has no labels"
 
 
 @dataclass
@@ -29,25 +39,17 @@ class Listing:
     names: list[str] = field(default_factory=list)
     labels: list[Any] = field(default_factory=list)
     splits: list[int] = field(default_factory=list)
-    groups: list[Any] = field(default_factory=list)
-    others: list[dict[str, Any]] = field(default_factory=list)  # each row's other cells
-    skipped: list[Skipped] = field(default_factory=list)
+    groups: Sequence[Any] | None = None
+    columns: dict[str, list[Any]] = field(default_factory=dict)  # a table's others
+    skipped: list[Skipped] = field(default_factory=list)  # faults, of which many are an error
+    left_out: list[Skipped] = field(default_factory=list)  # such as masks, and unlabelled tests
+    unused: list[Skipped] = field(default_factory=list)  # files that aren't pictures
 
-    def add(
-        self,
-        source: Source,
-        name: str,
-        label: Any,
-        split: int,
-        group: Any = None,
-        others: dict[str, Any] | None = None,
-    ) -> None:
+    def add(self, source: Source, name: str, label: Any, split: int) -> None:
         self.sources.append(source)
         self.names.append(name)
         self.labels.append(label)
         self.splits.append(split)
-        self.groups.append(group)
-        self.others.append(others or {})
 
 
 @dataclass(frozen=True)
@@ -63,38 +65,77 @@ class Part:
     groups: Array | None = None
     others: dict[str, Array] = field(default_factory=dict)
 
+    def take(self, rows: Array, split: int) -> "Part":
+        names = np.array([f"{self.name}[{row}]" for row in rows])
+        columns = self.values, self.labels, self.names, self.hashes, self.groups
+        values, labels, own, *rest = (c if c is None else arrays.take(c, rows) for c in columns)
+        others = {key: column[rows] for key, column in self.others.items()}
+        assert values is not None
+        return Part(
+            self.name,
+            values,
+            labels,
+            split,
+            names if own is None else own,
+            rest[0],
+            rest[1],
+            others,
+        )
+
 
 def from_listing(listing: Listing, options: Options) -> Dataset:
     labels, classes = encode_labels(listing.labels)
-    images, reasons = Images.from_sources(listing.sources, options.white, options.workers)
-    kept = np.setdiff1d(np.arange(len(labels)), list(reasons), assume_unique=True)
-    skipped = listing.skipped + [Skipped(listing.names[i], why) for i, why in reasons.items()]
-    splits = settle_splits(listing.splits)
+    splits, names = np.array(listing.splits, np.int8), listing.names
+    blank = _unlabelled(labels, classes, splits, options)
+    left_out = listing.left_out + [Skipped(names[row], NO_LABELS) for row in np.flatnonzero(blank)]
+    rows = np.flatnonzero(~blank)
+    splits[rows] = settle_splits(splits[rows])
+    sources = [listing.sources[row] for row in rows] if blank.any() else listing.sources
+    images, reasons = Images.from_sources(
+        sources, options.scale, options.workers, _trains(splits[rows])
+    )
+    kept, reasons = np.delete(rows, list(reasons)), {rows[at]: why for at, why in reasons.items()}
+    skipped = listing.skipped + [Skipped(names[row], why) for row, why in reasons.items()]
+    present, kept_labels = np.unique(labels[kept], return_inverse=True)
     if not options.lenient:
         _check_share(skipped, len(kept))
-        for row in reasons if len(set(labels[kept])) < len(classes) else ():
-            if labels[row] not in labels[kept]:
-                raise LookalikeError(
-                    f"No image of the class {classes[labels[row]]} can be read "
-                    f"({listing.names[row]}: {reasons[row]}): "
-                    "mend its files, or leave them out with --exclude."
-                )
-    present, labels = np.unique(labels[kept], return_inverse=True)
-    has_groups = any(group is not None for group in listing.groups)
+        for row in (row for row in reasons if labels[row] not in present):
+            raise LookalikeError(
+                f"No image of the class {classes[labels[row]]} can be read "
+                f"({names[row]}: {reasons[row]}): mend its files, or leave them out with --exclude."
+            )
     return Dataset(
         images,
-        labels,
+        kept_labels,
         [classes[index] for index in present],
-        [listing.names[row] for row in kept] if reasons else listing.names,
+        [names[row] for row in kept] if len(kept) < len(names) else names,
         splits[kept],
-        group_keys(listing.groups)[kept] if has_groups else None,
-        skipped,
-        listing.layout,
-        columns={
-            name: group_keys([row.get(name) for row in listing.others])[kept]
-            for name in dict.fromkeys(name for row in listing.others for name in row)
-        },
+        None if listing.groups is None else group_keys(listing.groups)[kept],
+        skipped + left_out,
+        listing.layout + (", with splits" if splits[kept].any() else ""),
+        columns={name: group_keys(cells)[kept] for name, cells in listing.columns.items()},
+        unused=listing.unused,
     )
+
+
+def _unlabelled(labels: Array, classes: list[Label], splits: Array, options: Options) -> Array:
+    """The rows of any held-out split that has just one label, such as -1, which training lacks."""
+    blank, trained = np.zeros(len(labels), bool), np.unique(labels[splits == TRAIN])
+    for split in (VALIDATION, TEST) if len(trained) > 1 else ():
+        own = labels[splits == split]
+        if (
+            len(own) > 1
+            and not np.ptp(own)
+            and own[0] not in trained
+            and str(classes[own[0]]) not in options.known_classes
+        ):
+            blank |= splits == split
+    return blank
+
+
+def _trains(splits: Array) -> Array:
+    """A validation split may turn out to be the test."""
+    return splits == splits.min(initial=TEST)
 
 
 def from_parts(
@@ -120,11 +161,18 @@ def from_parts(
         raise LookalikeError(f"{parts[0].name} has no rows: give at least one sample.")
     names = Names([(p.name if p.names is None else p.names, len(p.values)) for p in parts])
     groups = _join([part.groups for part in parts])
+    labels, classes = encode_labels(np.concatenate(columns))
+    splits = np.repeat([part.split for part in parts], counts)
+    if (blank := _unlabelled(labels, classes, splits, options)).any():
+        left_out = [Skipped(p.name, NO_LABELS) for p in parts if p.split in splits[blank]]
+        rest = from_parts([p for p in parts if p.split not in splits[blank]], layout, options)
+        return replace(rest, skipped=left_out)
     return Dataset(
-        _samples(parts, names, options, joined),
-        *encode_labels(np.concatenate(columns)),
+        _samples(parts, names, _trains(splits), options, joined),
+        labels,
+        classes,
         names,
-        settle_splits(np.repeat([part.split for part in parts], counts)),
+        settle_splits(splits),
         None if groups is None else group_keys(groups),
         layout=layout,
         columns={
@@ -136,7 +184,7 @@ def from_parts(
 
 
 def _samples(
-    parts: Sequence[Part], names: Names, options: Options, joined: Array | None
+    parts: Sequence[Part], names: Names, is_training: Array, options: Options, joined: Array | None
 ) -> Samples:
     values = [without_spare_axes(part.values) for part in parts]
     if joined is None and len({(array.shape[1:], array.dtype) for array in values}) == 1:
@@ -148,10 +196,10 @@ def _samples(
         joined = arrays.concatenate(values) if joined is None else joined
         return Vectors.checked(joined, names, _join([part.hashes for part in parts]))
     if joined is not None:
-        return Images.from_array(joined, options.white, options.workers)
+        return Images.from_array(joined, options.scale, options.workers, is_training)
     # The splits differ in size or type, so the first sets the scale.
-    first = Images.from_array(values[0], options.white, options.workers)
-    rest = [Images.from_array(array, first.white, options.workers) for array in values[1:]]
+    first = Images.from_array(values[0], options.scale, options.workers)
+    rest = [Images.from_array(array, first.scale, options.workers) for array in values[1:]]
     return Images.concatenate([first, *rest])
 
 

@@ -1,12 +1,12 @@
 """Zip and tar archives as trees of files. No entry's name is ever used as a path on disk."""
 
 import lzma
+import os
 import posixpath
 import struct
 import tarfile
 import zipfile
 import zlib
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,7 @@ DAMAGE = (
 )
 _UTF8_NAME = 0x800
 _ENCRYPTED = 0x1
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
 def is_archive(path: Path) -> bool:
@@ -50,7 +51,7 @@ def open_archive(path: Path, exclusions: Exclusions) -> Tree:
         members = _zip_members(path) if path.suffix.lower() == ".zip" else _tar_members(path)
     except LookalikeError:
         raise
-    except (*DAMAGE, MemoryError) as error:
+    except DAMAGE as error:
         cause = str(error).partition("\n")[0].rstrip(":") or type(error).__name__
         raise LookalikeError(
             f"{path} is not a sound archive ({cause}): download or pack it again."
@@ -80,10 +81,22 @@ def _zip_members(path: Path) -> Tree:
     for entry in entries:
         if entry.flag_bits & _ENCRYPTED:
             raise LookalikeError(f"{path} has a password: unpack it and give the folder.")
-        name = entry.filename
-        if not name.isascii() and not entry.flag_bits & _UTF8_NAME:
-            with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so
+        name = entry.orig_filename.partition("\0")[0]  # on Windows, `filename` has lost bytes
+        is_told = entry.flag_bits & _UTF8_NAME or entry.filename != name.replace(os.sep, "/")
+        name = entry.filename if is_told else name
+        if entry.compress_type not in _METHODS:
+            raise LookalikeError(
+                f"{path} is packed in a way that Python can't read, such as Windows' Deflate64: "
+                "unpack it first, and give the folder."
+            )
+        if not (name.isascii() or is_told):
+            try:  # macOS and Linux write UTF-8 without saying so
                 name = name.encode("cp437").decode()
+            except UnicodeError as error:
+                raise LookalikeError(
+                    f"The names in {path} are in a Windows code page, and it doesn't say which: "
+                    "unpack it first, and give the folder."
+                ) from error
         members[_relative(name)] = Packed(partial(_unzip, archive, spool, entry), entry.file_size)
     return members
 
