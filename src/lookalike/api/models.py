@@ -10,7 +10,6 @@ import numpy as np
 
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import TEST, Dataset, Label, Skipped, load_dataset
-from lookalike.diagnostics import evaluation
 from lookalike.diagnostics.notes import evaluation_notes
 from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError, LookalikeWarning, counted
@@ -74,6 +73,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on labelled data, leaving out the images that it was fitted on."""
     model = _opened(model)
+    from lookalike.diagnostics import evaluation
+
     scored = evaluation.evaluate(model, _read_for(model, data, labels, reading))
     for note in evaluation_notes(scored):
         warnings.warn(note, LookalikeWarning, stacklevel=2)

@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,11 +15,15 @@ GRACE_SECONDS = 0.5
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # or a tenth of a short command goes to searching the new modules
     for commands in ("data_commands", "model_commands"):  # in --help's order
         import_module(f"lookalike.cli.{commands}")
     from lookalike.cli.app import app
     from lookalike.cli.terminal import tell
 
+    # Typer prepares every command that it knows, and only one will run.
+    asked = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     signal.signal(signal.SIGINT, _interrupt)
     # Unbuffered, as under `python -u`, a write to a full disk may be cut short with no error.
     sys.stdout = open(  # noqa: SIM115
@@ -36,6 +41,7 @@ def main() -> None:
             app(prog_name="lookalike", windows_expand_args=False)  # or it would expand --exclude
         finally:
             sys.stdout.flush()
+            gc.freeze()  # the last collections would free nothing that the system won't
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
             os._exit(stop.code)  # if it came inside an `exec`, Python would die by the signal

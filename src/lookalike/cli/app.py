@@ -123,4 +123,4 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     )
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return app.command()(run)
+    return app.command(function.__name__)(run)

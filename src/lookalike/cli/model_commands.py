@@ -37,11 +37,14 @@ def predict(
     Every input gets a row. The exit status is 1 if some could not be read, and 2 if none could.
     """
     from lookalike.api.models import load
+    from lookalike.data.layout.pictures import has_picture_suffix
 
     if as_csv and as_json:
         raise LookalikeError("--csv and --json are two formats: give one.")
     if as_csv and inputs[-1].endswith(".csv") and not Path(inputs[-1]).exists():
         raise LookalikeError(f"--csv takes no file name: write --csv > {inputs[-1]}")
+    if len(inputs) == 1 and has_picture_suffix(inputs[0]) and os.path.isfile(inputs[0]):  # noqa: PTH113
+        machine.setdefault("threads", os.cpu_count())  # quicker than asking for a container's quota
     model = load(run, **machine)
     top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
     read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude or ())

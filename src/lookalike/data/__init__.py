@@ -19,6 +19,5 @@ from lookalike.data.labels import (
     natural_order,
 )
 from lookalike.data.load import load_dataset
-from lookalike.data.readers.named import DATASET_NAMES
 from lookalike.data.saving import save_vectors
 from lookalike.data.vectors import Vectors

@@ -74,6 +74,8 @@ def suffix_of(name: str) -> str:
 
 def printable(name: str) -> str:
     """A file name with the bytes that are not UTF-8 spelled out, so that it can be saved."""
+    if name.isascii():
+        return name
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -158,7 +160,7 @@ def walk(root: Path, exclusions: Exclusions) -> Tree:
             ) from error
         for entry in entries:
             name = prefix + printable(entry.name)
-            if exclusions.hide(name):
+            if _LITTER.match(f"/{entry.name}/") or (exclusions and exclusions.match(name)):
                 continue
             if entry.is_file(follow_symlinks=False):
                 tree[name] = entry.path

@@ -11,20 +11,15 @@ from PIL import Image
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data.archives import is_archive
 from lookalike.data.dataset import Dataset, Names, Options, Samples, concatenate_samples
 from lookalike.data.files import Exclusions, printable, suffix_of
 from lookalike.data.images.collection import Images
 from lookalike.data.images.decode import Source, decode
-from lookalike.data.images.scale import Scale, is_deep, sketch
 from lookalike.data.images.spec import InputSpec
 from lookalike.data.images.survey import scaled
 from lookalike.data.labels import natural_key
-from lookalike.data.layout.pictures import pictures_in
-from lookalike.data.readers.idx import idx_files_in
-from lookalike.data.readers.named import dataset_named
+from lookalike.data.layout.pictures import has_picture_suffix, pictures_in
 from lookalike.data.readers.objects import as_array, as_list, is_open_file, is_path
-from lookalike.data.readers.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError, Unreadable
 
@@ -48,7 +43,7 @@ def read_image(path: str | os.PathLike[str]) -> Array:
     """An image as uint8 (height, width, 3): upright, at full size, composited on white."""
     try:
         pixels = decode(str(Path(path).expanduser()) if is_path(path) else path).pixels  # type: ignore[arg-type]
-        pixels = scaled(pixels, Scale.settle(sketch(pixels[None])) if is_deep(pixels) else Scale())
+        pixels = scaled(pixels, None)
     except Unreadable as error:
         raise LookalikeError(f"Can't read {path} ({error}): give a sound image file.") from error
     return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), order="C")
@@ -109,6 +104,16 @@ def _from_array(
 def _expand(item: Any, options: Options) -> Inputs | list[tuple[str, Source]]:
     name = printable(os.fspath(item))
     path = Path(item).expanduser()
+    one: list[tuple[str, Source]] = [(name, str(path.absolute()))] * (
+        not options.exclusions.match(name)
+    )
+    if has_picture_suffix(name) and not os.path.isdir(path):  # noqa: PTH112
+        return one
+    from lookalike.data.archives import is_archive
+    from lookalike.data.readers.idx import idx_files_in
+    from lookalike.data.readers.named import dataset_named
+    from lookalike.data.readers.recognise import DATA_FILE_SUFFIXES, read_path, read_tree, tree_of
+
     if os.path.isdir(path) or (is_archive(path) and os.path.isfile(path)):  # noqa: PTH112, PTH113
         tree = tree_of(path, options.exclusions)
         if pictures := pictures_in(tree):
@@ -120,7 +125,7 @@ def _expand(item: Any, options: Options) -> Inputs | list[tuple[str, Source]]:
     elif suffix_of(name) in DATA_FILE_SUFFIXES or idx_files_in({name: name}) or dataset_named(name):
         dataset = read_path(item, options)
     else:
-        return [] if options.exclusions.match(name) else [(name, str(path.absolute()))]
+        return one
     count = len(dataset)
     unread = [entry.path for entry in dataset.skipped]
     errors = {count + position: entry.reason for position, entry in enumerate(dataset.skipped)}

@@ -23,9 +23,7 @@ from lookalike.data.images.collection import Images
 from lookalike.data.images.scale import Scale
 from lookalike.data.labels import TEST, VALIDATION, Label, encode_labels, group_keys, natural_order
 from lookalike.data.layout.file_names import captured
-from lookalike.data.readers.numpy_files import read_arrays
 from lookalike.data.readers.objects import as_list, is_path, read_objects
-from lookalike.data.readers.recognise import read_path
 from lookalike.errors import LookalikeError, LookalikeWarning, counted
 
 MOST_WARNINGS = 5
@@ -134,6 +132,8 @@ def _read(source: Any, labels: Any, options: Options) -> Dataset:
     if isinstance(source, Dataset):
         dataset = replace(source, samples=source.samples.on_scale(options.scale, options.workers))
     else:
+        from lookalike.data.readers.recognise import read_path
+
         dataset = read_path(source, options)
     for what, given in (("labels", labels), ("groups", options.groups)):
         if given is not None and len(given) != len(dataset):
@@ -179,6 +179,8 @@ def _array_if_path(value: Any) -> Any:
         raise LookalikeError(
             f"{value} can't be paired with separate labels: give it alone, or two .npy files."
         )
+    from lookalike.data.readers.numpy_files import read_arrays
+
     (array,) = read_arrays(str(value), str(value)).values()
     return array
 

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-import safetensors.numpy
 
 from lookalike.arrays import Array
 from lookalike.compute.builds import built_once, source_key
@@ -87,9 +86,9 @@ class X86(Runtime):
         packed = built_once(
             (network.plain, source_key(x86.__name__), x86.layout()),
             ".x86",
-            lambda: safetensors.numpy.save(x86.pack(network.weights(), recipe)),
+            lambda: x86.pack(network.weights(), recipe),
         )
-        return x86.Int8Transformer(safetensors.numpy.load(packed), recipe)
+        return x86.Int8Transformer(packed, recipe)
 
     def embed(
         self, network: Network, framing: Framing, batches: list[Images], workers: Workers, step: str

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from lookalike.data.readers.numpy_files import are_saved_vectors
 from lookalike.disk import replacing
 from lookalike.errors import LookalikeError
 
@@ -45,6 +44,8 @@ def check_writable(folder: Path) -> None:
 
 def _is_ours(path: Path) -> bool:
     if path.suffix.lower() == ".npz":
+        from lookalike.data.readers.numpy_files import are_saved_vectors
+
         return are_saved_vectors({path.name: str(path)})
     if path.suffix.lower() == ".safetensors":  # a model can't be made again from nothing
         return False

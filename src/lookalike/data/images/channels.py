@@ -63,6 +63,7 @@ def has_colour(stack: Array) -> Array:
 
 
 def _rescale(stack: Array, black: Array, white: Array) -> Array:
-    scaled = np.subtract(stack, black[:, None, None, None], dtype=float)
-    scaled *= (255 / (white - black))[:, None, None, None]
+    if black.any():
+        stack = np.subtract(stack, black[:, None, None, None], dtype=float)
+    scaled = np.multiply(stack, (255 / (white - black))[:, None, None, None], dtype=float)
     return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)

@@ -223,12 +223,12 @@ def _settling(count: int, scale: Scale | None, is_training: Array | None) -> Arr
 def _stack_to_bytes(
     stack: Array, scale: Scale | None, is_training: Array, workers: Workers
 ) -> tuple[Array, Scale]:
-    blocks = arrays.blocks(stack, 2**20)
+    blocks = arrays.blocks(stack, 2**19)
     ranges = np.broadcast_to([0, 255], (len(stack), 2))
     if is_deep(stack) and len(stack):
         sketches = np.concatenate(list(workers.map(lambda rows: sketch(stack[rows]), blocks)))
         scale = scale or Scale.settle(sketches[is_training])
-        ranges = np.concatenate([scale.ranges(sketches[rows], stack.dtype) for rows in blocks])
+        ranges = scale.ranges(sketches, stack.dtype)
         for row in np.flatnonzero(np.isnan(ranges[:, 0]))[:1]:
             raise LookalikeError(f"Row {row} {scale.misfit(*sketches[row, -2:])}.")
         scale.check_together(sketches[~is_training])
@@ -239,7 +239,9 @@ def _stack_to_bytes(
     converted = arrays.allocate((*stack.shape[:3], min(stack.shape[3], 3)), np.uint8)
 
     def convert(block: slice) -> None:
-        converted[block] = to_bytes(stack[block], ranges[block])
+        part = to_bytes(stack[block], ranges[block])
+        for channel in range(part.shape[3]):  # far quicker than all at once, from planes
+            converted[block, ..., channel] = part[..., channel]
 
     workers.run(convert, blocks)
     return converted, scale

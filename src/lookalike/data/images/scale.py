@@ -14,7 +14,7 @@ from lookalike.data.images.channels import split_alpha
 from lookalike.errors import LookalikeError
 
 GRID = 8  # pixels on a side of a sketch
-MOST_SKETCHES = 2_000  # whose grids a scale is settled by
+MOST_SKETCHES = 500  # whose grids a scale is settled by
 USUAL_RANGES = ((0, 1), (-1, 1), (0, 255), (0, 1023), (0, 4095), (0, 16383), (0, 65535))
 NORMALISED = (-2.2, 2.7)  # by ImageNet's mean and deviation
 FULL = 0.85  # values that reach this far towards both ends of a range fill it
@@ -32,8 +32,8 @@ def sketch(stack: Array) -> Array:
     colour = split_alpha(stack)[0]
     rows, columns = (np.arange(1, 2 * GRID, 2) * side // (2 * GRID) for side in stack.shape[1:3])
     grid = np.broadcast_to(colour[:, rows[:, None], columns], (len(stack), GRID, GRID, 3))
-    ends = [colour.min(axis=(1, 2, 3)), colour.max(axis=(1, 2, 3))]
-    return np.column_stack([grid.reshape(len(stack), -1), *ends]).astype(np.float32)
+    ends = [colour.min(axis=(1, 2, 3))[:, None], colour.max(axis=(1, 2, 3))[:, None]]
+    return np.hstack([grid.reshape(len(stack), -1), *ends], dtype=np.float32, casting="unsafe")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Scale:
     @classmethod
     def settle(cls, sketches: Array, among_bytes: bool = False) -> Self:
         """From the training images that are not bytes. `among_bytes` says that others are."""
-        sketches = _without_strays(sketches[np.isfinite(sketches).all(axis=1)])
+        sketches = _without_strays(sketches[np.isfinite(sketches[:, -2:]).all(axis=1)])
         if not len(sketches):
             return cls()
         grids = sketches[np.argsort(sketches.sum(axis=1))[:: 1 + len(sketches) // MOST_SKETCHES]]
@@ -66,7 +66,7 @@ class Scale:
         else:
             black, white = 0.0, 255.0 if 32 < high <= 255 else high
         is_usual = any(
-            np.allclose((black, white), usual, rtol=1 - FULL)
+            _is_near(black, white, *usual)
             and (usual in ((0, 1), (0, 255)) or _fills(low, high, *usual))
             for usual in USUAL_RANGES
         )
@@ -92,19 +92,23 @@ class Scale:
         elif dtype == np.uint16:  # a dim image may have 10, 12 or 16 bits
             white[:] = 65535
             misfit |= (np.mean(grid >= 2**15, axis=1) < FEW) & (grid % 257).any(axis=1)
-        slack = ((white - black) * (1 - FULL if self.takes_bytes else 1))[:, None]
-        beyond: Array = (grid < black[:, None] - slack) | (grid > white[:, None] + slack)
-        for row in np.flatnonzero(beyond.mean(axis=1) > FEW):  # one value may stand for no data
-            misfit[row] |= beyond[row].all() or np.ptp(grid[row, beyond[row]]) > 0
+        slack = (white - black) * (1 - FULL if self.takes_bytes else 1)
+        for row in np.flatnonzero((low < black - slack) | (high > white + slack)):
+            least, most = black[row] - slack[row], white[row] + slack[row]
+            beyond = grid[row, (grid[row] < least) | (grid[row] > most)]
+            if len(beyond) > FEW * grid.shape[1]:  # one value may stand for no data
+                misfit[row] |= len(beyond) == grid.shape[1] or np.ptp(beyond) > 0
         return np.where(misfit[:, None], np.nan, np.column_stack([black, white]))
 
     def _come_from_bytes_another_way(self, grid: Array, low: Array, high: Array) -> Array:
         """Images whose values are just the 256 levels of another range. That is no chance."""
         found = np.zeros(len(grid), bool)
         for start, end in ((0, 1), (-1, 1), (0, 65535)):
-            if np.allclose((start, end), (self.black, self.white), rtol=1 - FULL):
+            is_possible = (low >= start) & (high <= end) & (low < 0 if start else high > end / 255)
+            if not len(rows := np.flatnonzero(is_possible)) or _is_near(
+                self.black, self.white, start, end
+            ):
                 continue
-            rows = np.flatnonzero((low >= start) & (high <= end))
             rows = rows[_on_levels(grid[rows], start, end)]
             rows = rows[~_on_levels(grid[rows], self.black, self.white)]
             levels = np.sort(np.rint((grid[rows] - start) * (255 / (end - start))), axis=1)
@@ -141,6 +145,10 @@ def _fills(low: float, high: float, start: float, end: float) -> bool:
     return high >= FULL * end and (not start or low <= FULL * start)
 
 
+def _is_near(black: float, white: float, start: float, end: float) -> bool:
+    return max(abs(black - start), abs(white - end)) <= (1 - FULL) * end
+
+
 def _on_levels(grid: Array, black: float, white: float) -> Array:
     levels = (grid - black) * (255 / (white - black))
     return np.abs(levels - np.rint(levels)).max(axis=1) < 0.07  # the rounding of float16
@@ -151,7 +159,7 @@ def _without_strays(sketches: Array) -> Array:
     for start, end in USUAL_RANGES:
         inside = (sketches[:, -2] >= start) & (sketches[:, -1] <= end)
         if (
-            2 * inside.sum() > len(inside)
+            len(inside) / 2 < inside.sum() < len(inside)
             and _fills(sketches[inside, -2].min(), sketches[inside, -1].max(), start, end)
             and (np.abs(sketches[~inside, -2:]).max(axis=1) > 3 * end).all()
             and (np.mean(np.abs(sketches[~inside]) > end, axis=1) > 0.5).all()

@@ -91,8 +91,14 @@ def survey_sources(
     if scale is None:
         own = [each.sketch for row, each in deep.items() if is_training[row]]
         scale = Scale.settle(np.array(own), bool(plain[is_training].any())) if own else Scale()
-        # Each was read on its own scale. Those for which the settled one differs are read again.
-        again = [row for row, each in deep.items() if not each.agrees_with(scale)]
+        # Each was read on a scale of its batch. Where the settled one differs, it is read again.
+        again = []
+        for dtype in {each.dtype for each in deep.values()}:
+            rows = [row for row, each in deep.items() if each.dtype == dtype]
+            ranges = scale.ranges(np.array([deep[row].sketch for row in rows]), dtype)
+            again += np.compress(
+                (ranges != [deep[row].range for row in rows]).any(axis=1), rows
+            ).tolist()
         for task, found in _findings([sources[row] for row in again], scale, workers):
             reasons |= {again[task][offset]: reason for offset, reason in found.reasons.items()}
             survey.put(again[task], found.survey)
@@ -103,11 +109,13 @@ def survey_sources(
     return survey, dict(sorted(reasons.items())), scale
 
 
-def scaled(pixels: Array, scale: Scale) -> Array:
-    """One image's bytes. Raises Unreadable."""
-    return (
-        _Deep.of(pixels, scale).to_bytes(pixels) if is_deep(pixels) else to_bytes(pixels[None])[0]
-    )
+def scaled(pixels: Array, scale: Scale | None) -> Array:
+    """One image's bytes, by default on a scale of its own. Raises Unreadable."""
+    found = _Findings()
+    stack = _to_bytes({0: pixels}, scale, found)[1]
+    for reason in found.reasons.values():
+        raise Unreadable(reason)
+    return stack[0]
 
 
 def picture_of(pixels: Array) -> Image.Image:
@@ -121,21 +129,6 @@ class _Deep(NamedTuple):
     sketch: Array
     dtype: np.dtype[np.generic]
     range: Array
-
-    @classmethod
-    def of(cls, pixels: Array, scale: Scale | None) -> Self:
-        sketches = sketch(pixels[None])
-        own = scale or Scale.settle(sketches)
-        (fitted,) = own.ranges(sketches, pixels.dtype)
-        if np.isnan(fitted[0]) and (scale or not own.deep):
-            raise Unreadable(own.misfit(*sketches[0, -2:]))
-        return cls(sketches[0], pixels.dtype, fitted if scale else np.array([own.black, own.white]))
-
-    def agrees_with(self, scale: Scale) -> bool:
-        return bool((scale.ranges(self.sketch[None], self.dtype) == self.range).all())
-
-    def to_bytes(self, pixels: Array) -> Array:
-        return to_bytes(pixels[None], self.range)[0]
 
 
 @dataclass
@@ -179,31 +172,30 @@ def _examine(sources: Sequence[Source], scale: Scale | None) -> _Findings:
     parts: list[tuple[list[int], Survey]] = []
     times = np.full(len(sources), np.nan)
     small_files: dict[int, bytes] = {}
-    small_pixels: dict[tuple[int, ...], dict[int, Array]] = {}  # by shape, to be surveyed together
+    small_pixels: dict[Any, dict[int, Array]] = {}  # by shape and type, to be surveyed together
 
     def examine_alone(position: int, source: Source) -> None:
         try:
             decoded = decode(source, at_least=PREVIEW_SIDE)
-            pixels = decoded.pixels
-            if is_deep(pixels):
-                found.deep[position] = _Deep.of(pixels, scale)
         except Unreadable as error:
             found.reasons[position] = str(error)
             return
-        times[position] = decoded.time
-        deep = found.deep.get(position)
-        pixels = deep.to_bytes(pixels) if deep else to_bytes(pixels[None])[0]
+        times[position], pixels = decoded.time, decoded.pixels
         if max(decoded.size) <= PREVIEW_SIDE:
-            small_pixels.setdefault(pixels.shape, {})[position] = pixels
+            small_pixels.setdefault((pixels.shape, pixels.dtype), {})[position] = pixels
             return
-        picture = decoded.image if isinstance(decoded.image, Image.Image) else picture_of(pixels)
-        part = _survey_alike(pixels[None], [picture])
+        positions, stack = _to_bytes({position: pixels}, scale, found)
+        if not positions:
+            return
+        part = _survey_alike(
+            stack, [decoded.image] if isinstance(decoded.image, Image.Image) else ()
+        )
         if decoded.scan:  # two JPEGs may differ only in the detail that was not decoded
             part.hashes[0] = xxh3_64_intdigest(decoded.scan, int(part.hashes[0]))
             part.sizes[0] = decoded.size
         if isinstance(source, bytes):
             part.digests[0] = xxh3_64_intdigest(source)
-        parts.append(([position], part))
+        parts.append((positions, part))
 
     for position, source in enumerate(sources):
         if isinstance(source, str | Packed):
@@ -222,12 +214,38 @@ def _examine(sources: Sequence[Source], scale: Scale | None) -> _Findings:
         if (pixels := decode_small_jpeg(small_files[position], PREVIEW_SIDE)) is None:
             examine_alone(position, small_files[position])
         else:
-            small_pixels.setdefault(pixels.shape, {})[position] = pixels
+            small_pixels.setdefault((pixels.shape, pixels.dtype), {})[position] = pixels
     for alike in small_pixels.values():
-        parts.append((list(alike), _survey_alike(np.array(list(alike.values())))))
+        positions, stack = _to_bytes(alike, scale, found)
+        parts += [(positions, _survey_alike(stack))] if positions else []
     found.survey = Survey.merge(len(sources), parts)._replace(times=times)
     found.survey.deep[list(found.deep)] = True
     return found
+
+
+def _to_bytes(
+    alike: dict[int, Array], scale: Scale | None, found: _Findings
+) -> tuple[list[int], Array]:
+    """The positions and the bytes of those that fit the scale or, with none yet, are finite."""
+    positions, pictures = list(alike), list(alike.values())
+    stack = np.array(pictures) if len(pictures) > 1 else pictures[0][None]
+    if not is_deep(stack):
+        return positions, to_bytes(stack)
+    sketches = sketch(stack)
+    if scale:
+        ranges = scale.ranges(sketches, stack.dtype)
+    else:
+        own = Scale.settle(sketches)
+        ranges = np.where(np.isfinite(sketches[:, -2:]), (own.black, own.white), np.nan)
+    fits = np.isfinite(ranges.sum(axis=1))
+    for position, each, fitted, is_fit in zip(positions, sketches, ranges, fits, strict=True):
+        if is_fit:
+            found.deep[position] = _Deep(each, stack.dtype, fitted)
+        else:
+            found.reasons[position] = (scale or Scale()).misfit(*each[-2:])
+    return np.compress(fits, positions).tolist(), to_bytes(
+        stack if fits.all() else stack[fits], ranges[fits]
+    )
 
 
 def _survey_alike(stack: Array, pictures: Sequence[Image.Image] = ()) -> Survey:

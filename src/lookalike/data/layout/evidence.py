@@ -6,7 +6,7 @@ the error shows both, each with the flags that take it.
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,7 @@ class _Evidence:
             labels = {name: label for name, label in found if label}
             return self._listed(claims, labels, "labels in file names", "--label-pattern misses it")
         options.obeyed.add("--class-level")
-        folders = self._read_folders(self.pictures)
+        folders = self.folders if self.folders.labels else self._read_folders(self.pictures)
         labels = {
             n: c for n in self.pictures if (c := folders.labels.get(folder_of(n))) is not None
         }
@@ -262,24 +262,25 @@ class _Evidence:
         if claims.labels and (masks or not self.pictures):  # a table may list them as images
             listed_masks = find_companions({n: files[n] for n in labels if files[n] is not MISSING})
             masks = {n: why for n, why in masks.items() if n not in labels} | listed_masks
-        paths = {folder_of(name) for name in files}
-        shared, by_folder = shared_depth(paths), dict(folders.splits)
         listing = Listing(layout, skipped=claims.skipped, unused=claims.unused)
         listing.left_out += [Skipped(name, why) for name, why in masks.items()]
-        split_of: dict[tuple[str, Any], int | None] = {}
-        for name, file in files.items():
-            folder, label = folder_of(name), labels.get(name)
-            if folders is _NO_FOLDERS and (folder, label) not in split_of:
-                parts = folder.split("/")[shared:-1]
-                own = [at for at, part in enumerate(parts) if part == label]
-                split_of[folder, label] = split_among(
-                    parts[: own[-1]] + parts[own[-1] + 1 :] if own else parts
-                )
-            splits = claims.splits.get(name) or [
-                split_of.get((folder, label), by_folder.get(folder))
-            ]
+        homes = list(map(folder_of, files))
+        shared = shared_depth(set(homes))
+
+        @cache
+        def by_path(folder: str, label: Any) -> list[int | None]:
+            if folders is not _NO_FOLDERS:
+                return [folders.splits.get(folder)]
+            parts = folder.split("/")[shared:-1][::-1]
+            if label in parts:  # a class may be called train
+                parts.remove(label)
+            return [split_among(parts)]
+
+        for (name, file), folder in zip(files.items(), homes, strict=True):
             if name in masks:
                 continue
+            label = labels.get(name)
+            splits = claims.splits.get(name) or by_path(folder, label)
             if label is None:
                 is_meant = (
                     self.options.class_level is not None or why_not != "not in a class folder"

@@ -4,6 +4,7 @@ Names propose a kind of file, such as `*_gt.png` or the PNG beside each JPEG. A 
 then decoded, and the kind is a mask if they are flatter than the pictures that they go with.
 """
 
+import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from lookalike.data.images.decode import RAW_SUFFIXES, decode
 from lookalike.errors import Unreadable
 
 SAMPLE = 5  # files of a kind
-MOST_SCOUTED = 2_000  # names, in which to look for a sign of pairs
+MOST_SCOUTED = 1_000  # names, in which to look for a sign of pairs
 MOST_KINDS = 20
 FEW_COLOURS = 32
 PHOTO, FLAT, BLACK_AND_WHITE = range(3)
@@ -30,22 +31,30 @@ def find_companions(pictures: Tree) -> dict[str, str]:
     names = list(pictures)
     bare = [name[: name.rfind(".")].lower() for name in names]
     by_bare = dict(zip(bare, names, strict=True))
-    scouts = bare[:: 1 + 2 * (len(bare) // (2 * MOST_SCOUTED))]
-    if not (
-        len(by_bare) < len(bare)
-        or _MASK_WORD.search("\n".join(scouts))
-        or any(other in by_bare for each in scouts for other, _ in _without_affix(each))
-    ):
+    scouts = random.Random(0).sample(bare, min(len(bare), MOST_SCOUTED))
+    signs = {
+        max(re.split(r"\d+", affix), key=len)
+        for each in scouts
+        for other, affix in _without_affix(each)
+        if other in by_bare
+    }
+    signs |= set(_MASK_WORD.findall("\n".join(scouts)))
+    twins: dict[str, list[str]] = {}
+    for key, name in zip(bare, names, strict=True) if len(by_bare) < len(bare) else ():
+        if by_bare[key] != name:
+            twins.setdefault(key, [by_bare[key]]).append(name)
+    if not signs and not twins:
         return {}
 
-    twins = defaultdict(list)
-    for key, name in zip(bare, names, strict=True):
-        twins[key].append(name)
-    found = {}
+    found, has_sign = {}, re.compile("|".join(map(re.escape, signs)) or "^$").search
     kinds: dict[tuple[str, str], dict[str, str | None]] = defaultdict(dict)  # each with its partner
     for key, name in zip(bare, names, strict=True):
+        if key not in twins and not has_sign(key):
+            continue
         suffix = suffix_of(name)
-        others = [other for other in twins[key] if suffix_of(other) not in (suffix, *RAW_SUFFIXES)]
+        others = [
+            other for other in twins.get(key, ()) if suffix_of(other) not in (suffix, *RAW_SUFFIXES)
+        ]
         if others and suffix in RAW_SUFFIXES:
             found[name] = "the RAW file of another picture"
             continue

@@ -12,6 +12,7 @@ _PICTURE_SUFFIXES = RAW_SUFFIXES | {
     ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".qoi", ".tif", ".tiff", ".webp",
     ".dcm", ".exr", ".hif", ".jxl", ".psd", ".svg", ".tga",
 }  # fmt: skip
+_COMMONEST = (".jpg", ".png", ".jpeg", ".JPG")
 _OTHER_SUFFIXES = {
     ".aae", ".csv", ".gz", ".html", ".json", ".jsonl", ".md", ".mov", ".mp4", ".npy", ".npz",
     ".parquet", ".pdf", ".py", ".safetensors", ".tar", ".tsv", ".txt", ".xml", ".xmp", ".yaml",
@@ -29,7 +30,11 @@ MODEL = "model.safetensors"
 
 def pictures_in(tree: Tree) -> Tree:
     """The files that are pictures, by their extension or, failing one, by their first bytes."""
-    return {name: file for name, file in tree.items() if _is_picture(name, file)}
+    return {
+        name: file
+        for name, file in tree.items()
+        if name.endswith(_COMMONEST) or _is_picture(name, file)
+    }
 
 
 def has_picture_suffix(name: str) -> bool:

@@ -1,5 +1,6 @@
 """The int8 network on x86, from AVX2 to AVX-512 with VNNI: packed weights, and calls to kernels."""
 
+import json
 import math
 import threading
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from lookalike.features.vit.spec import EPSILON, Linear, Recipe, Spec, Weights
 
 KERNELS = "lookalike.features.vit.runtimes.kernels"
 LAYER_PARTS = ("gain", "panels", "starts", "scales", "bias")
+LINE = 64  # bytes of a cache line
 TOKENS_A_PASS = 256  # enough to repay reading the weights, few enough to stay in the cache
 LEAST_SHARED_ROWS = 24  # for a thread that shares one image with others
 
@@ -45,8 +47,8 @@ def can_run(spec: Spec, recipe: Recipe) -> bool:
     return not (recipe.coarse and (spec.cancels or layout()[1]))
 
 
-def pack(weights: Weights, recipe: Recipe) -> dict[str, Array]:
-    """The weights in the order in which the tiles read them."""
+def pack(weights: Weights, recipe: Recipe) -> bytes:
+    """The weights in the order in which the tiles read them: a line of JSON, then each array."""
     # The largest int16 weights whose products with any patch of bytes sum within int32.
     sizes = np.abs(weights.patches)
     units = np.maximum(sizes.max(axis=0) / 32000, sizes.sum(axis=0) * 255 / 2e9).clip(min=1e-20)
@@ -61,7 +63,19 @@ def pack(weights: Weights, recipe: Recipe) -> dict[str, Array]:
         for name, layer in block.items():
             parts = pack_layer(layer, recipe.is_exact(index, name))
             packed |= {f"{index}.{name}.{p}": x for p, x in zip(LAYER_PARTS, parts, strict=True)}
-    return {name: np.ascontiguousarray(array) for name, array in packed.items()}
+    head = json.dumps([(name, x.shape, x.dtype.str) for name, x in packed.items()]).encode()
+    pieces = [head + b"\n", *(array.tobytes() for array in packed.values())]
+    return b"".join(part.ljust(padded(len(part), LINE)) for part in pieces)
+
+
+def unpack(packed: bytes) -> dict[str, Array]:
+    """Views of one block, each on a cache line."""
+    block, end, arrays = _aligned((len(packed),), np.uint8), packed.index(b"\n") + 1, {}
+    block[:] = np.frombuffer(packed, np.uint8)
+    for name, shape, dtype in json.loads(packed[:end]):
+        arrays[name] = np.ndarray(shape, dtype, block, start := padded(end, LINE))
+        end = start + arrays[name].nbytes
+    return arrays
 
 
 def pack_layer(layer: Linear, exact: bool) -> list[Array]:
@@ -86,10 +100,8 @@ def _panels(codes: Array) -> Array:
 class Int8Transformer:
     """uint8 images (n, size, size, 3) in, vectors out. Threads may share one."""
 
-    def __init__(self, packed: dict[str, Array], recipe: Recipe) -> None:
-        self.arrays = {name: _aligned(array.shape, array.dtype) for name, array in packed.items()}
-        for name, array in packed.items():
-            self.arrays[name][...] = array
+    def __init__(self, packed: bytes, recipe: Recipe) -> None:
+        self.arrays = unpack(packed)
         self.recipe = recipe
         self.passes = threading.local()
 
@@ -225,5 +237,5 @@ def _take(steps: list[Step]) -> None:
 def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    space = np.zeros(size + 64, np.uint8)
-    return space[-space.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    space = np.zeros(size + LINE, np.uint8)
+    return space[-space.ctypes.data % LINE :][:size].view(dtype).reshape(shape)
