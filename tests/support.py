@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import urllib.error
+import urllib.request
 
 import numpy as np
 from PIL import Image
@@ -45,6 +47,16 @@ def cli(*arguments, status=0, **options):
 
 def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def fetch(url, body=None, headers=None):
+    """The status and the content, from a server of the test's own."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(url, body, headers or {})) as response:
+            return response.status, response.read()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read()
 
 
 def assembly(generate, arguments, isa, triple, cpu):

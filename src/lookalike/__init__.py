@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lookalike.estimators.embedder import Embedder as Embedder
     from lookalike.estimators.knn import KNNClassifier as KNNClassifier
     from lookalike.estimators.linear import LinearClassifier as LinearClassifier
+    from lookalike.labelling.labeller import Labeller as Labeller
     from lookalike.model import Model as Model
     from lookalike.neighbors import NeighborIndex as NeighborIndex
     from lookalike.result import Result as Result
@@ -36,6 +37,7 @@ _HOMES = {
     "Dataset": "data",
     "Embedder": "estimators.embedder",
     "KNNClassifier": "estimators.knn",
+    "Labeller": "labelling.labeller",
     "LinearClassifier": "estimators.linear",
     "LookalikeError": "errors",
     "LookalikeWarning": "errors",

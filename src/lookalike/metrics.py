@@ -119,6 +119,15 @@ def wilson_interval(correct: float, count: float) -> tuple[float, float]:
     return (centre - half if correct else 0.0), (centre + half if correct < count else 1.0)
 
 
+def exact_interval(correct: float, count: float, tail: float = 0.025) -> tuple[float, float]:
+    """Clopper and Pearson's, which holds near 100% too. `tail` is the risk at each end."""
+    from scipy.special import betaincinv
+
+    low = betaincinv(correct, count - correct + 1, tail) if correct > 0 else 0
+    high = betaincinv(correct + 1, count - correct, 1 - tail) if correct < count else 1
+    return float(low), float(high)
+
+
 def balanced_accuracy(predicted: Array, labels: Array) -> float:
     """The mean recall of the classes that occur."""
     counts = np.bincount(labels)

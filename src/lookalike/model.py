@@ -49,6 +49,13 @@ class Prediction:
     unknown: bool | None
     error: str | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "label": None if self.label is None else str(self.label),
+            "probabilities": {str(label): p for label, p in self.probabilities.items()},
+        }
+
 
 @dataclass(frozen=True)
 class Neighbor:
@@ -88,24 +95,24 @@ class Model:
         """A full answer for every input, unreadable ones too, with its `top` likeliest classes."""
         return list(self.answers(self.load_inputs(images, exclude), top))
 
-    def answers(self, inputs: Inputs, top: int | None = None) -> Iterator[Prediction]:
-        """In order. Only a block of rows has its probabilities in memory at a time."""
+    def answers(
+        self, inputs: Inputs, top: int | None = None, remember: bool = True
+    ) -> Iterator[Prediction]:
+        """In order. Only a block of rows has its probabilities in memory at a time.
+
+        Without `remember`, the cache of vectors is neither read nor written.
+        """
 
         def readable() -> Iterator[tuple[dict[Label, float], bool]]:
-            vectors = self.features.extract(inputs.samples, self.workers)
+            extract = self.features.extract if remember else self.features.extract_once
+            vectors = extract(inputs.samples, self.workers)
             for rows in self._blocks(vectors):
                 probabilities, unknown = self.answer(vectors[rows])
                 for row, is_far in zip(probabilities, unknown.tolist(), strict=True):
                     order = [row.argmax()] if top == 1 else np.argsort(-row, kind="stable")[:top]
                     yield {self.classes[c]: float(row[c]) for c in order}, is_far
 
-        answered = readable()
-        for position, name in enumerate(inputs.names):
-            if position in inputs.errors:
-                yield Prediction(name, None, {}, None, inputs.errors[position])
-            else:
-                ranked, is_far = next(answered)
-                yield Prediction(name, next(iter(ranked)), ranked, is_far)
+        return in_order(inputs, readable())
 
     def similar(self, image: Any, k: int | None = None) -> list[Neighbor]:
         """The `k` training images nearest to one image, nearest first; by default up to 10."""
@@ -208,6 +215,18 @@ class Model:
             f"on {self.features.describe()}, "
             f"{len(self.classes)} classes, {len(self.rows):,} training rows>"
         )
+
+
+def in_order(
+    inputs: Inputs, answered: Iterator[tuple[dict[Label, float], bool | None]]
+) -> Iterator[Prediction]:
+    """A prediction for each input, from the probabilities and `unknown` of the readable ones."""
+    for position, name in enumerate(inputs.names):
+        if position in inputs.errors:
+            yield Prediction(name, None, {}, None, inputs.errors[position])
+        else:
+            ranked, is_far = next(answered)
+            yield Prediction(name, next(iter(ranked)), ranked, is_far)
 
 
 def match_classes(dataset: Dataset, known: Sequence[Label]) -> tuple[Array, list[Label]]:

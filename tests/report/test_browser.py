@@ -1,7 +1,5 @@
 """The pages as a browser shows them."""
 
-import shutil
-
 import pytest
 
 import lookalike as lk
@@ -11,29 +9,11 @@ from lookalike.report import render_report, render_stress
 
 from .conftest import ODD_NAMES, noisy_images, train
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 PHONE = 360
 DECODE_IMAGES = """() => Promise.all([...document.images].map(image => {
     image.loading = "eager";
     return image.decode();
 })).then(all => all.length)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest.fixture

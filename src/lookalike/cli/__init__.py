@@ -16,7 +16,7 @@ GRACE_SECONDS = 0.5
 
 def main() -> None:
     gc.set_threshold(100_000)  # or a tenth of a short command goes to searching the new modules
-    for commands in ("data_commands", "model_commands"):  # in --help's order
+    for commands in ("data_commands", "model_commands", "web_commands"):  # in --help's order
         import_module(f"lookalike.cli.{commands}")
     from lookalike.cli.app import app
     from lookalike.cli.terminal import tell

@@ -50,7 +50,7 @@ def predict(
     read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude or ())
     predictions = model.answers(read, top)
     if as_json:
-        say_json_list(map(_as_json, predictions))
+        say_json_list(each.to_json() for each in predictions)
     elif as_csv:
         _print_csv(predictions, top)
     else:
@@ -68,16 +68,8 @@ def _expanded(word: str) -> list[str]:
     return [word] if os.path.lexists(word) else sorted(glob.glob(word)) or [word]  # noqa: PTH207
 
 
-def _as_json(prediction: "Prediction") -> dict[str, Any]:
-    return {
-        **vars(prediction),
-        "label": None if prediction.label is None else str(prediction.label),
-        "probabilities": {str(label): p for label, p in prediction.probabilities.items()},
-    }
-
-
 def _print_csv(predictions: Iterable["Prediction"], top: int) -> None:
-    from lookalike.storage.spreadsheet import to_csv
+    from lookalike.spreadsheet import to_csv
 
     suffixes = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     header = ["path", *(name + suffix for suffix in suffixes for name in ("label", "probability"))]

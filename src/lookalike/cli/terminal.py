@@ -18,8 +18,8 @@ def printable(text: object) -> str:
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def say(line: str = "") -> None:
-    print(printable(line))
+def say(line: str = "", flush: bool = False) -> None:
+    print(printable(line), flush=flush)
 
 
 def tell(line: str) -> None:

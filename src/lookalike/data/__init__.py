@@ -20,4 +20,4 @@ from lookalike.data.labels import (
 )
 from lookalike.data.load import load_dataset
 from lookalike.data.saving import save_vectors
-from lookalike.data.vectors import Vectors
+from lookalike.data.vectors import Remembered, Vectors

@@ -22,6 +22,7 @@ from lookalike.data.labels import (
     label_column,
     settle_splits,
 )
+from lookalike.data.marks import AT_RANDOM
 from lookalike.data.vectors import Vectors, without_spare_axes
 from lookalike.errors import LookalikeError
 
@@ -40,6 +41,7 @@ class Listing:
     labels: list[Any] = field(default_factory=list)
     splits: list[int] = field(default_factory=list)
     groups: Sequence[Any] | None = None
+    asked: list[str | None] | None = None  # see `marks`
     columns: dict[str, list[Any]] = field(default_factory=dict)  # a table's others
     skipped: list[Skipped] = field(default_factory=list)  # faults, of which many are an error
     left_out: list[Skipped] = field(default_factory=list)  # such as masks, and unlabelled tests
@@ -114,6 +116,7 @@ def from_listing(listing: Listing, options: Options) -> Dataset:
         skipped + left_out,
         listing.layout + (", with splits" if splits[kept].any() else ""),
         columns={name: group_keys(cells)[kept] for name, cells in listing.columns.items()},
+        drawn=(np.array(listing.asked) == AT_RANDOM)[kept] if listing.asked else None,
         unused=listing.unused,
     )
 

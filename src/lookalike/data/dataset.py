@@ -43,6 +43,7 @@ class Dataset:
     name: str = "data"  # short, and fit to name a folder
     columns: dict[str, Array] = field(default_factory=dict, repr=False)  # a table's others, as keys
     groups: Array | None = field(default=None, repr=False)  # (n,) numbers for the `group_keys`
+    drawn: Array | None = field(default=None, repr=False)  # (n,): if `label` drew it at random
     unused: list[Skipped] = field(default_factory=list, repr=False)  # files that aren't pictures
 
     def __post_init__(self) -> None:
@@ -56,8 +57,7 @@ class Dataset:
     @property
     def times(self) -> Array:
         """(n,) when each photo was taken, in seconds; NaN if that is not known."""
-        samples = self.samples
-        return samples.times if isinstance(samples, Images) else np.broadcast_to(np.nan, len(self))
+        return self.samples.times
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -73,6 +73,7 @@ class Dataset:
             splits=self.splits[chosen],
             group_keys=None if self.group_keys is None else self.group_keys[chosen],
             groups=None if self.groups is None else self.groups[chosen],
+            drawn=None if self.drawn is None else self.drawn[chosen],
             columns={name: keys[chosen] for name, keys in self.columns.items()},
         )
 
@@ -90,6 +91,7 @@ class Options:
     scale: Scale | None = None
     lenient: bool = False
     labelled: bool = True
+    partly_labelled: bool = False  # whether few labels, or none, are as expected
     groups: Any = None  # for Python objects: one for each
     obeyed: set[str] = field(default_factory=set)  # the flags that a reader has had a use for
 

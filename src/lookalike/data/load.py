@@ -56,27 +56,20 @@ def load_dataset(
     their names that `group_pattern` matches.
     With `lenient`, any number of files may be skipped, and without a warning.
     """
-    if class_level is not None and not 0 <= class_level <= 100:
-        raise LookalikeError(f"--class-level counts folders, so it can't be {class_level}.")
-    columns = {
-        "image": image_column,
-        "label": label_column,
-        "split": split_column,
-        "group": group_column,
-    }
-    roots = [Path(path).as_posix() for path in (source, test) if is_path(path)]
-    options = Options(
+    options = reading_options(
         workers or Workers.create(),
-        Exclusions(exclude, roots),
-        {role: name for role, name in columns.items() if name is not None},
-        class_level,
-        frozenset(map(str, known_classes)),
-        label_pattern,
-        scale,
-        lenient,
+        [source, test],
+        exclude=exclude,
+        class_level=class_level,
+        label_pattern=label_pattern,
+        image_column=image_column,
+        label_column=label_column,
+        split_column=split_column,
+        group_column=group_column,
     )
-    if sum(way is not None for way in (label_column, label_pattern, class_level)) > 1:
-        raise LookalikeError("Give the labels in one way: a column, a pattern or a class level.")
+    options = replace(
+        options, known_classes=frozenset(map(str, known_classes)), scale=scale, lenient=lenient
+    )
     if sum(way is not None for way in (groups, group_column, group_pattern)) > 1:
         raise LookalikeError("Give the groups in one way: a list, a column or a pattern.")
     if groups is not None:
@@ -97,7 +90,7 @@ def load_dataset(
         dataset = _join(
             dataset, _with_a_test_split(_grouped(_read(test, None, options), group_pattern))
         )
-    flags = {f"--{role}-column": name for role, name in columns.items()}
+    flags = {f"--{role}-column": name for role, name in options.columns.items()}
     for flag, value in (
         flags | {"--class-level": class_level, "--label-pattern": label_pattern}
     ).items():
@@ -110,6 +103,36 @@ def load_dataset(
         warn_of(dataset.skipped, "Skipped")
         warn_of(dataset.unused, "Did not use")
     return dataset
+
+
+def reading_options(
+    workers: Workers,
+    sources: Iterable[Any],
+    *,
+    exclude: str | Iterable[str] = (),
+    class_level: int | None = None,
+    label_pattern: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
+    group_pattern: str | None = None,  # applied to the rows, once they are read
+) -> Options:
+    if class_level is not None and not 0 <= class_level <= 100:
+        raise LookalikeError(f"--class-level counts folders, so it can't be {class_level}.")
+    if sum(way is not None for way in (label_column, label_pattern, class_level)) > 1:
+        raise LookalikeError("Give the labels in one way: a column, a pattern or a class level.")
+    columns = {
+        "image": image_column,
+        "label": label_column,
+        "split": split_column,
+        "group": group_column,
+    }
+    roots = [Path(path).as_posix() for path in sources if is_path(path)]
+    asked = {role: name for role, name in columns.items() if name is not None}
+    return Options(
+        workers, Exclusions(exclude, roots), asked, class_level, label_pattern=label_pattern
+    )
 
 
 def warn_of(files: list[Skipped], verb: str) -> None:
@@ -225,6 +248,7 @@ def _join(own: Dataset, test: Dataset) -> Dataset:
         splits=np.append(own.splits, np.full(len(test), TEST, np.int8)),
         group_keys=None if own.group_keys is None else np.concatenate(keys),
         groups=None,
+        drawn=None,
         columns=columns,
         skipped=own.skipped + [replace(s, path=folder + s.path) for s in test.skipped],
         unused=own.unused + [replace(s, path=folder + s.path) for s in test.unused],

@@ -87,6 +87,11 @@ class Vectors:
         """(n,) uint64: of the source images if known, else of the values."""
         return self.value_hashes() if self._given_hashes is None else self._given_hashes
 
+    @cached_property
+    def times(self) -> Array:
+        """(n,) when each photo was taken, in seconds; NaN if that is not known."""
+        return np.broadcast_to(np.nan, len(self))
+
     def value_hashes(self) -> Array:
         """(n,) uint64, equal for equal rows whatever their types."""
         hashes = np.empty(len(self), np.uint64)
@@ -94,6 +99,21 @@ class Vectors:
             values = np.add(self.array[block], 0.0, dtype=np.float64, order="C")  # -0.0 becomes 0.0
             hashes[block] = list(map(xxh3_64_intdigest, values))
         return hashes
+
+
+class Remembered(Vectors):
+    """The vectors of samples that are not at hand, with what tells their copies and relatives."""
+
+    def __init__(
+        self, array: Array, hashes: Array, signatures: Array, palettes: Array, times: Array
+    ) -> None:
+        super().__init__(array, hashes)
+        self.signatures, self.palettes, self.times = signatures, palettes, times
+
+    def take(self, rows: ArrayLike | slice) -> Self:
+        chosen = select(np.arange(len(self)), rows)
+        columns = self.array, self.hashes, self.signatures, self.palettes, self.times
+        return type(self)(*(arrays.take(column, chosen) for column in columns))
 
 
 def without_spare_axes(array: Array) -> Array:

@@ -7,6 +7,7 @@ from lookalike.errors import counted, listed
 from lookalike.result import Evaluation
 from lookalike.selection.families import Families
 from lookalike.selection.plan import SplitPlan
+from lookalike.selection.splits import has_random_test
 
 
 def plan_notes(dataset: Dataset, plan: SplitPlan) -> list[str]:
@@ -22,6 +23,11 @@ def plan_notes(dataset: Dataset, plan: SplitPlan) -> list[str]:
     if conflicts := [rows for rows in plan.duplicates if np.ptp(dataset.labels[rows])]:
         example = listed([dataset.names[row] for row in conflicts[0]])
         notes.append(f"{counted(len(conflicts), 'picture')} under two labels, such as {example}.")
+    if dataset.drawn is not None and dataset.drawn.any() and not has_random_test(dataset):
+        notes.append(
+            "Too few photos were drawn at random to test on. The test holds some that were asked "
+            "for because they are hard, so other photos may well score higher."
+        )
     notes += family_notes(dataset, plan.kinship.families)
     given = dataset.splits[plan.training] == VALIDATION
     groups = plan.splitter.groups

@@ -49,11 +49,7 @@ class Backbone(Features):
 
     def extract(self, samples: Samples, workers: Workers) -> Array:
         images = require_images(samples, self.name)
-        runtime = best_runtime(self.network, workers.device)
-        caches = {  # a pass for the layers gives the plain vector too
-            each: VectorCache(cache_name((RECIPE_VERSION, each, self.framing, runtime)), each.dtype)
-            for each in (self.network, self.network.plain)
-        }
+        caches = self._caches(workers.device)
         hashes, first, picture_of = np.unique(images.hashes, return_index=True, return_inverse=True)
         vectors = allocate((len(images), self.network.length), self.network.dtype)
 
@@ -74,6 +70,17 @@ class Backbone(Features):
         for block in blocks(vectors[: len(copies)]):
             vectors[copies[block]] = vectors[first[picture_of[copies[block]]]]
         return vectors
+
+    def cached(self, hashes: Array, device: str) -> Iterator[tuple[Array, Array]]:
+        return self._caches(device)[self.network].lookup(hashes)
+
+    def _caches(self, device: str) -> dict[Network, VectorCache]:
+        """A pass for the layers gives the plain vector too."""
+        runtime = best_runtime(self.network, device)
+        return {
+            each: VectorCache(cache_name((RECIPE_VERSION, each, self.framing, runtime)), each.dtype)
+            for each in (self.network, self.network.plain)
+        }
 
     def extract_once(self, samples: Samples, workers: Workers) -> Array:
         images = require_images(samples, self.name)

@@ -1,6 +1,7 @@
 """What every kind of features can do, and the kind that leaves vectors as they are."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -58,6 +59,10 @@ class Features(ABC):
     @abstractmethod
     def extract(self, samples: Samples, workers: Workers) -> Array:
         """One row for each sample, which depends on that sample alone."""
+
+    def cached(self, hashes: Array, device: str) -> Iterator[tuple[Array, Array]]:
+        """Blocks of (positions, vectors), for those of the sorted, distinct hashes met before."""
+        return iter(())
 
     def extract_once(self, samples: Samples, workers: Workers) -> Array:
         """`extract` for samples that won't be met again, so no cache is read or written."""

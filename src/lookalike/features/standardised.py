@@ -1,6 +1,7 @@
 """Features whose columns are put on one scale and, for a large set, cut to their principal axes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -58,17 +59,26 @@ class Standardiser:
         start = class_token_width(len(self.scale))
         return slice(None) if self.axes is None else slice(start, start + count)
 
+    @cached_property
+    def _wide_axes(self) -> Array:
+        assert self.axes is not None
+        whole = class_token_width(len(self.mean))
+        return self.axes[whole:, whole:].T.astype(float)
+
     def __call__(self, vectors: Array, workers: Workers, dtype: type = np.float32) -> Array:
         """BLAS rounds by a row's place in its batch, which products in float64 hide."""
-        axes: Array | None = None if self.axes is None else self.axes.T.astype(dtype, copy=False)
+        whole = len(self.mean) if self.axes is None else class_token_width(len(self.mean))
         out = allocate(
-            (len(vectors), len(self.mean) if axes is None else axes.shape[1]), np.float32
+            (len(vectors), len(self.mean if self.axes is None else self.axes)), np.float32
         )
 
         def fill(rows: slice) -> None:
             block = np.subtract(vectors[rows], self.mean, dtype=np.float32)
             block *= self.scale
-            out[rows] = block if axes is None else block @ axes
+            out[rows, :whole] = block[:, :whole]
+            if self.axes is not None:
+                axes = self._wide_axes if dtype is float else self.axes[whole:, whole:].T
+                out[rows, whole:] = block[:, whole:] @ axes
 
         workers.run(fill, spans(len(vectors), 256))
         return out

@@ -14,7 +14,7 @@ import numpy as np
 
 from lookalike.arrays import Array, spans
 from lookalike.compute.workers import Workers
-from lookalike.data import Images, Samples
+from lookalike.data import Images, Remembered, Samples
 from lookalike.data.images.resize import resample
 from lookalike.neighbors import NeighborIndex
 from lookalike.selection.linkage import first_of_each, sharing
@@ -37,6 +37,7 @@ CROWDED = 0.5  # with that neighbour nearer than this, a shifted pattern is anot
 # A copy's distance, as a share of that neighbour's: the closer the crowd, the smaller.
 STANDING_OUT = {0.3: 0.28, 0.6: 0.5}
 
+SIGNATURE = GREYS + 3 * COLOUR_SIDE**2  # bytes
 _CODE_SCALE = 256  # byte levels for a unit of distance
 _SLAB = 2048
 
@@ -46,7 +47,9 @@ def find_duplicates(samples: Samples, workers: Workers, signed: Array | None = N
     _, first, which = np.unique(samples.hashes, return_index=True, return_inverse=True)
     later = np.flatnonzero(first[which] != np.arange(len(samples)))
     exact = np.column_stack([first[which[later]], later])
-    if not isinstance(samples, Images):
+    if isinstance(samples, Remembered):
+        signed = samples.signatures
+    if not isinstance(samples, Images) and (signed is None or signed.shape[1] < GREYS):
         return exact
     signed = signatures(samples, workers) if signed is None else signed
     distinct = signed[first]  # in order of hash, whatever the files' names
@@ -56,10 +59,12 @@ def find_duplicates(samples: Samples, workers: Workers, signed: Array | None = N
 
 def signatures(samples: Samples, workers: Workers) -> Array:
     """What a model keeps of each sample to recognise copies of it, uint8 (n, d)."""
+    if isinstance(samples, Remembered):
+        return samples.signatures
     if not isinstance(samples, Images):  # their own hashes may be those of the source images
         return samples.value_hashes().astype("<u8").view(np.uint8).reshape(len(samples), 8)
     thumbnails = samples.resized(SIDE, SIDE, workers, grey=samples.grey)
-    signed = np.empty((len(samples), GREYS + 3 * COLOUR_SIDE**2), np.uint8)
+    signed = np.empty((len(samples), SIGNATURE), np.uint8)
 
     def sign(block: slice) -> None:
         small = thumbnails[block]

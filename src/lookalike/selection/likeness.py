@@ -20,7 +20,7 @@ import numpy as np
 
 from lookalike.arrays import Array, allocate, spans, take
 from lookalike.compute.workers import Workers
-from lookalike.data import Images, Samples
+from lookalike.data import Images, Remembered, Samples
 from lookalike.features.standardised import Standardiser
 from lookalike.neighbors import NeighborIndex
 from lookalike.selection.copies import GREYS, SIDE, signatures
@@ -44,6 +44,8 @@ def palettes(samples: Samples, workers: Workers) -> Array:
 
     The corners are left out, since a turn fills them and a crop loses them.
     """
+    if isinstance(samples, Remembered):
+        return samples.palettes
     if not isinstance(samples, Images):
         return np.empty((len(samples), 0), np.uint8)
     inside = np.flatnonzero(_RADIUS < 1)

@@ -19,6 +19,7 @@ LARGEST_TEST = 10_000  # its 95% interval is then within one point either way
 LARGEST_VALIDATION = 5_000
 LARGEST_CROSS_VALIDATION = 10_000
 FOLDS = 5
+FEWEST_DRAWN = 30
 ALWAYS_TRAINS = -1
 
 
@@ -49,7 +50,7 @@ class Splitter:
         held = before + size / 2 <= quotas[stratum]
         held |= (before == 0) & (every_class | (quotas[stratum] > 0))
         held &= before + size < totals[stratum]
-        return self._spare_last_rows(held)
+        return self.spare_last_rows(held)
 
     def folds(self, count: int) -> Array:
         """Each row's fold. A class that is one group can't be scored: it always trains."""
@@ -59,7 +60,7 @@ class Splitter:
         folds = (((before + size / 2) / totals * count).astype(np.intp) + stratum) % count
         for fold in range(count):
             held = folds == fold
-            folds[held & ~self._spare_last_rows(held)] = ALWAYS_TRAINS
+            folds[held & ~self.spare_last_rows(held)] = ALWAYS_TRAINS
         scored = folds != ALWAYS_TRAINS
         folds[scored] = np.unique(folds[scored], return_inverse=True)[1]
         return folds
@@ -89,7 +90,7 @@ class Splitter:
         stratum[mixed & (np.bincount(stratum)[stratum] == 1)] = len(counts)
         return stratum
 
-    def _spare_last_rows(self, held: Array) -> Array:
+    def spare_last_rows(self, held: Array) -> Array:
         """Give one group back to each class that `held` would leave with no training row."""
         for label in np.setdiff1d(self.labels[held], self.labels[~held]):
             rows = np.flatnonzero(self.labels == label)
@@ -98,9 +99,23 @@ class Splitter:
         return held
 
 
+def has_random_test(dataset: Dataset) -> bool:
+    """`label` asks mostly for hard photos, so only those drawn at random make a fair test."""
+    drawn = 0 if dataset.drawn is None else int(dataset.drawn.sum())
+    return drawn >= max(FEWEST_DRAWN, HELD_OUT_SHARE / 2 * len(dataset))
+
+
 def choose_test(dataset: Dataset, splitter: Splitter) -> Array:
     """The mask of test rows: the user's own, or a fifth of the training rows."""
     test = dataset.splits == TEST
+    if not test.any() and has_random_test(dataset):
+        assert dataset.drawn is not None
+        rows = np.flatnonzero(dataset.drawn)
+        most = min(
+            max(HELD_OUT_SHARE * len(dataset), 2 * FEWEST_DRAWN), len(dataset) / 2, LARGEST_TEST
+        )
+        rows = rows[np.argsort(splitter.keys[rows])[: int(most)]]
+        return splitter.spare_last_rows(np.isin(splitter.groups, splitter.groups[rows]))
     if not test.any():
         rows = np.flatnonzero(dataset.splits != VALIDATION)
         count = min(HELD_OUT_SHARE * len(rows), LARGEST_TEST)

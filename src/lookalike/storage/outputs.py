@@ -34,12 +34,10 @@ def save_picture(picture: Image.Image, path: Path) -> None:
         )
 
 
-def check_writable(folder: Path) -> None:
+def check_writable(folder: Path, cure: str = "give -o another place") -> None:
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise LookalikeError(
-            f"{existing} is no folder that you can write in: give -o another place."
-        )
+        raise LookalikeError(f"{existing} is no folder that you can write in: {cure}.")
 
 
 def _is_ours(path: Path) -> bool:

@@ -16,9 +16,9 @@ from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.model import Model
 from lookalike.result import FORMAT_VERSION, Result
 from lookalike.selection.candidates import Candidate
+from lookalike.spreadsheet import to_csv
 from lookalike.storage.model_file import write_model
 from lookalike.storage.outputs import check_writable
-from lookalike.storage.spreadsheet import to_csv
 
 MODEL = "model.safetensors"
 RESULT = "result.json"

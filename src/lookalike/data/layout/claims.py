@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from lookalike.data import marks
 from lookalike.data.dataset import Skipped
 from lookalike.data.files import MISSING, Tree, excluding
 from lookalike.data.labels import TRAIN, split_mentioned
 from lookalike.data.layout.columns import BLANKS
-from lookalike.data.layout.manifest import ONE_LABEL, Manifest, labels_in, one_spelling
+from lookalike.data.layout.manifest import ONE_LABEL, Manifest, labels_in, named, one_spelling
 from lookalike.errors import LookalikeError, Way, listed
 
 FEW_IN_TWO_SPLITS = 0.1  # such pictures are leaks, which the test reports; more are another plan
@@ -24,7 +26,7 @@ class Claims:
     labels: dict[str, Any] = field(default_factory=dict)
     blanks: dict[str, str] = field(default_factory=dict)  # why a listed picture has no label
     splits: dict[str, list[int | None]] = field(default_factory=dict)
-    final: set[str] = field(default_factory=set)
+    final: dict[str, str] = field(default_factory=dict)  # how a person was asked, in `label`
     skipped: list[Skipped] = field(default_factory=list)
     unused: list[Skipped] = field(default_factory=list)
     lists_training: bool = False  # whether a picture that no table gives a split is in none
@@ -32,6 +34,11 @@ class Claims:
     @property
     def sources(self) -> list[str]:
         return [f"{each.name} ({each.label_source})" for each in self.manifests if each.labels]
+
+    @cached_property
+    def is_marked(self) -> bool:
+        """Whether `label` wrote one of the tables, so that unlabelled pictures are as expected."""
+        return any(manifest.is_marked for manifest in self.manifests)
 
     def forget_missing(self) -> None:
         """For class folders that hold only a part of what the tables list."""
@@ -70,19 +77,26 @@ def labelled_by(manifests: list[Manifest], column_name: str) -> list[Manifest]:
 
 
 def merge(manifests: list[Manifest]) -> Claims:
-    claims = Claims(manifests)
+    claims = Claims(manifests := sorted(manifests, key=lambda each: not each.is_marked))
     distinct = [set(each.labels or ()) - {None} for each in manifests]
     in_use = [{each.labels[e.row] for e in each.entries} for each in manifests if each.labels]
     names = listed([each.name for each in manifests if each.labels])
-    spelled = one_spelling(sorted(set().union(*in_use) - {None}, key=str), names)
+    spelled = one_spelling(
+        sorted(set().union(*in_use) - {None}, key=str), names, not claims.is_marked
+    )
     said_by: dict[str, Manifest] = {}
     for manifest, own in zip(manifests, distinct, strict=True):
         if len(own) == 1 and max(map(len, distinct)) > 1 and _is_sample(manifest):
             claims.unused.append(Skipped(manifest.name, "gives every test picture one label"))
             continue
         claims.skipped += manifest.skipped if manifest.labels else []
+        by, asked = (named(manifest.table, column) for column in (marks.BY, marks.ASKED))
         for entry in manifest.entries if manifest.labels else ():
             name, label = entry.name, spelled.get((manifest.labels or [])[entry.row])
+            if name in claims.final:
+                continue
+            if manifest.is_marked and by[entry.row] == marks.PERSON:
+                claims.final[name] = asked[entry.row]
             claims.files[name] = entry.file
             if label is None:
                 claims.blanks[name] = manifest.why_unlabelled(entry)
@@ -155,7 +169,11 @@ def _check_every_split_is_told(manifests: list[Manifest], telling: list[Manifest
     told = {entry.name for manifest in telling for entry in manifest.entries}
     for manifest in manifests if telling else ():
         names = [entry.name for entry in manifest.entries] if manifest.labels else []
-        if names and not any(name in told or split_mentioned(name) for name in names):
+        if (
+            names
+            and not manifest.is_marked
+            and not any(name in told or split_mentioned(name) for name in names)
+        ):
             raise LookalikeError(
                 f"Beside {telling[0].name}, the split of {manifest.name} is not plain: put train, "
                 "val or test in its name, as a word of its own.",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lookalike.data import marks
 from lookalike.data.labels import SPLIT_NAMES, TEST, TRAIN, VALIDATION, clean, split_named
 from lookalike.data.layout.pictures import has_picture_suffix
 from lookalike.data.layout.table import Table
@@ -86,7 +87,11 @@ def choose_columns(
         roles |= dict.fromkeys([role], *matches) if matches else {}
 
     def free() -> list[int]:
-        return [i for i in range(len(header)) if i not in (*roles.values(), *table.embedded)]
+        return [
+            i
+            for i in range(len(header))
+            if i not in (*roles.values(), *table.embedded) and header[i] not in marks.COLUMNS
+        ]
 
     def settle(role: str, plain: list[int], among: list[int]) -> None:
         ranked = ([i for i in among if re.fullmatch(r, spelling(header[i]))] for r in _RANKS[role])

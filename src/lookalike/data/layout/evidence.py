@@ -60,7 +60,7 @@ def list_pictures(pictures: Tree, others: Tree, path: Path, options: Options) ->
             ways = evidence.keeping_to_folders(list(found.faults)) if classes else []
             ways = ways or [Way("To do without it", excluding([name]))] * bool(found.manifests)
             raise LookalikeError(fault.cause, *fault.ways, *ways) from fault
-        if found.doubts and not classes and not found.manifests:
+        if found.doubts and not (classes or found.manifests or options.partly_labelled):
             raise NoLabelsError(found.doubts[0].cause, *evidence.offers())
     listing = evidence.listing()
     listing.unused += found.unused + [
@@ -88,7 +88,7 @@ class _Evidence:
         else:
             manifests = self._with_labels()
         claims = merge(manifests)
-        if claims.labels:
+        if claims.labels or (claims.final and options.partly_labelled):
             return self._listed(claims, *self._from_tables(claims))
         if options.label_pattern is not None and self.pictures:
             options.obeyed.add("--label-pattern")
@@ -102,7 +102,9 @@ class _Evidence:
             n: c for n in self.pictures if (c := folders.labels.get(folder_of(n))) is not None
         }
         listing = self._listed(claims, labels, "class folders", "not in a class folder", folders)
-        if not listing.names or len(listing.names) < len(listing.skipped):
+        if not options.partly_labelled and (
+            not listing.names or len(listing.names) < len(listing.skipped)
+        ):
             raise NoLabelsError(
                 f"{'Most of the' if labels else 'The'} images in {self.path} are not in class "
                 "folders: give one folder for each class, or a CSV with a column of labels.",
@@ -145,6 +147,8 @@ class _Evidence:
         try:
             return read_folders(pictures, str(path), folder.name, self.options)
         except NoLabelsError as error:
+            if self.options.partly_labelled:
+                return _NO_FOLDERS
             raise NoLabelsError(error.cause, *self.offers(), *error.ways) from None
 
     def _check_flags(self) -> None:
@@ -177,7 +181,12 @@ class _Evidence:
             ]
             if rivals and not has_classes and len(columns.others) == 1:
                 return labelled_by(self.manifests, table.header[rivals[0]])
-            if rivals or not (has_classes or (self.pictures and len(table.header) < 2)):
+            is_spare = (
+                has_classes
+                or self.options.partly_labelled
+                or (self.pictures and len(table.header) < 2)
+            )
+            if rivals or not is_spare:
                 raise NoLabelsError(
                     f"{table.name} names the pictures, but which of its columns holds their labels "
                     f"is not plain: give --label-column one of {describe(table)}.",
@@ -220,18 +229,15 @@ class _Evidence:
         folders = self.folders
         if not folders.classes and rest:
             folders = _Evidence(rest, [], {}, self.path, self.options).folders
-        if any(name.casefold() in classes for name in folders.classes) or (
-            claims.final and len(folders.classes) > 1
-        ):
+        if any(name.casefold() in classes for name in folders.classes):
             for name in rest:
                 if (label := folders.labels.get(folder_of(name))) is not None:
                     labels[name] = classes.get(label.casefold(), label)
             claims.forget_missing()
-        elif "label" not in self.options.columns and not claims.final:
+        elif "label" not in self.options.columns and not claims.is_marked:
             sorted_ = Counter(folders.labels.get(folder_of(name)) for name in rest)
             if len(sorted_.keys() - {None}) > 1 and sorted_.total() - sorted_[None] > len(labels):
                 raise self._two_ways(claims, f"the table labels only {len(labels):,} pictures")
-            folders = _NO_FOLDERS
         layout = f"labels in {source}" + (
             " and in folders" if len(labels) > len(claims.labels) else ""
         )
@@ -286,7 +292,7 @@ class _Evidence:
                     self.options.class_level is not None or why_not != "not in a class folder"
                 )
                 is_meant = is_meant or splits[0] not in (None, TRAIN) or is_unsorted(folder)
-                if not (claims.final and claims.blanks.get(name, "has no label") == "has no label"):
+                if not claims.is_marked:
                     skipped = Skipped(name, claims.blanks.get(name, why_not))
                     (listing.left_out if is_meant else listing.skipped).append(skipped)
             elif claims.lists_training and name not in claims.splits and splits[0] in (None, TRAIN):
@@ -294,5 +300,7 @@ class _Evidence:
             else:
                 for split in splits:
                     listing.add(file, name, label, split or TRAIN)
+        if claims.final:
+            listing.asked = [claims.final.get(name) for name in listing.names]
         listing.groups, listing.columns = claims.about(listing.names)
         return listing

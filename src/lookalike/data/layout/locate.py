@@ -38,7 +38,7 @@ class Locator:
     @cached_property
     def companions(self) -> dict[str, str]:
         hides = self._exclusions.match
-        return find_companions({n: file for n, file in self._pictures.items() if not hides(n)})
+        return find_companions({n: file for n, file in self.pictures.items() if not hides(n)})
 
     def knows(self, cell: str) -> bool:
         return bool(self._candidates(_as_path(cell), 0))
@@ -72,7 +72,7 @@ class Locator:
             row: self._one(names, table, row, cells[row]) for row, names in vague.items() if names
         }
         for row, name in (self._at_home(chosen) if any(labels) else chosen).items():
-            found[row] = name, self._pictures[name]
+            found[row] = name, self.pictures[name]
         return found
 
     def _exactly(self, prefix: str, path: str) -> tuple[str, File] | None:
@@ -150,7 +150,7 @@ class Locator:
         named = Counter(map(folder_of, chosen.values()))
         if len(named) < 2:
             return chosen
-        sizes = Counter(folder_of(name) for name in self._pictures if name not in self.companions)
+        sizes = Counter(folder_of(name) for name in self.pictures if name not in self.companions)
         covered = {folder for folder in named if named[folder] >= (1 - FEW_ROWS) * sizes[folder]}
         strays = {folder for folder in named if 2 * named[folder] <= sizes[folder]}
         if covered | strays < named.keys() or not covered:
@@ -160,7 +160,7 @@ class Locator:
         return {row: name for row, name in chosen.items() if folder_of(name) in covered}
 
     @cached_property
-    def _pictures(self) -> Tree:
+    def pictures(self) -> Tree:
         """Excluded ones too, so that their rows are left out and not missed."""
         if self._root is not None and (self._given is None or self._exclusions):
             with suppress(LookalikeError):  # an excluded folder may be closed to us
@@ -170,7 +170,7 @@ class Locator:
     @cached_property
     def _by_key(self) -> dict[str, Names]:
         index = defaultdict(list)
-        for name in self._pictures:
+        for name in self.pictures:
             base = clean(base_of(name)).casefold()
             stem = base.rpartition(".")[0] if has_picture_suffix(base) else base
             for key in {base, stem, _as_number(stem)}:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lookalike.data import marks
 from lookalike.data.dataset import Options, Skipped
 from lookalike.data.files import MISSING, File, Packed
 from lookalike.data.labels import clean, split_mentioned
@@ -23,6 +24,7 @@ from lookalike.data.layout.locate import Locator
 from lookalike.data.layout.pictures import has_picture_suffix
 from lookalike.data.layout.table import NotATableError, Table
 from lookalike.errors import LookalikeError
+from lookalike.spreadsheet import as_typed
 
 ONE_LABEL = "lookalike takes one label for each image"
 
@@ -56,6 +58,10 @@ class Manifest:
         return f"column {self.table.header[roles['label']]}" if "label" in roles else "one-hot"
 
     @property
+    def is_marked(self) -> bool:
+        return marks.is_marked(self.table.header)
+
+    @property
     def found(self) -> int:
         return sum(entry.file is not MISSING for entry in self.entries)
 
@@ -71,6 +77,10 @@ def read_manifest(
     table: Table, locator: Locator, classes: Collection[str], options: Options
 ) -> Manifest:
     """`classes` are the labels met elsewhere, which may tell the column of labels."""
+    if not table.lines:
+        raise NotATableError(
+            f"{table.name} lists no images: give a row for each, below the header."
+        )
     columns = choose_columns(table, options.columns, locator.knows, classes)
     roles, count = columns.roles, len(table.lines)
     if "image" not in roles:
@@ -95,7 +105,14 @@ def read_manifest(
         for row, cell in enumerate(images)
         if not isinstance(cell, Packed) and cell not in (None, "")
     }
+    if marks.is_marked(table.header):  # lookalike wrote these rows, so they mean just what they say
+        written = [row for row, by in enumerate(named(table, marks.BY)) if by and row in paths]
+        paths |= {row: as_typed(paths[row]) for row in written}
+        for row in written if labels and "label" in roles else ():
+            labels[row] = as_typed(table.column(roles["label"])[row]) or None  # type: ignore[index]
     found = locator.find(table, paths, labels or [None] * count, splits)
+    if marks.is_marked(table.header):
+        marks.follow_renamed(found, named(table, marks.FINGERPRINT), lambda: locator.pictures)
     entries, skipped, hides = [], [], options.exclusions.match
     for row, cell in enumerate(images):
         name, file = (
@@ -119,6 +136,15 @@ def read_manifest(
     return Manifest(table, columns, entries, labels, skipped)
 
 
+def named(table: Table, column: str) -> list[str]:
+    """A column by its exact name; blank if there is none."""
+    return (
+        table.column(table.header.index(column))
+        if column in table.header
+        else [""] * len(table.lines)
+    )
+
+
 def labels_in(table: Table, columns: Columns) -> list[Any] | None:
     if columns.one_hot:
         names = [table.header[i] for i in columns.one_hot]
@@ -140,7 +166,7 @@ def _label(cell: Any) -> Any:
     return None if isinstance(cell, dict) or cell in BLANKS or cell != cell else cell
 
 
-def one_spelling(labels: Collection[Any], source: str) -> dict[Any, Any]:
+def one_spelling(labels: Collection[Any], source: str, may_join: bool = True) -> dict[Any, Any]:
     """Each label as typed, but 1.0 is 1. Likely slips and combinations of labels are refused."""
     for label in labels:
         if isinstance(label, tuple):
@@ -158,7 +184,7 @@ def one_spelling(labels: Collection[Any], source: str) -> dict[Any, Any]:
                 f"{source} has the labels {other!r} and {label!r}: spell them alike if they are "
                 "one class, or further apart if they are two."
             )
-        if _is_combination(label, distinct):
+        if may_join and _is_combination(label, distinct):
             raise LookalikeError(
                 f"{source} has the label {label!r}, which joins several: {ONE_LABEL}. "
                 "Keep one, or give the combination a name of its own."

@@ -19,6 +19,8 @@ class Table:
     lines: Sequence[int]  # of each row, or its position
     unit: str = "line"
     embedded: list[int] = field(default_factory=list)  # columns that hold the images' own bytes
+    delimiter: str = ""
+    header_line: int = 0
 
     @property
     def has_header(self) -> bool:

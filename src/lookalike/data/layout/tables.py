@@ -27,17 +27,20 @@ def read_table(name: str, file: File, asked: dict[str, str], knows: Callable[[st
     """`knows` tells whether a cell names a picture."""
     if suffix_of(name) == ".parquet":
         return read_parquet(name, file)
-    data = content(file)
-    try:
-        text = data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, marked or not
-    except UnicodeError as error:  # any guess among the code pages would garble some labels
-        raise LookalikeError(f'{name} is not Unicode text: save it as "CSV UTF-8".') from error
+    text = text_of(name, content(file))
     if suffix_of(name) in json_tables.SUFFIXES:
         return json_tables.read_json(name, text)
     try:
         return _read_delimited(name, text, asked, knows)
     except csv.Error as error:
         raise NotATableError(f"{name} is not a table ({error}): save it as CSV.") from error
+
+
+def text_of(name: str, data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, marked or not
+    except UnicodeError as error:  # any guess among the code pages would garble some labels
+        raise LookalikeError(f'{name} is not Unicode text: save it as "CSV UTF-8".') from error
 
 
 def _read_delimited(
@@ -48,9 +51,9 @@ def _read_delimited(
     if not any(fit):  # no delimiter but a space splits these lines, and no cell has a suffix
         first, delimiter = 0, " "
     if delimiter == " ":
-        lines = [cells[0] for _, cells in islice(_rows(text, _WHOLE_LINES), first, first + 20)]
-        if all(map(knows, [line for line in lines[1:] if " " in line][:3])):
-            first, delimiter = 0, _WHOLE_LINES if len(lines) > 1 else " "
+        whole = [cells[0] for _, cells in islice(_rows(text, _WHOLE_LINES), first, first + 20)]
+        if all(map(knows, [line for line in whole[1:] if " " in line][:3])):
+            first, delimiter = 0, _WHOLE_LINES if len(whole) > 1 else " "
     rows = list(islice(_rows(text, delimiter), first, None))
     header = rows[0][1] if rows else []
     if is_data := any(map(has_picture_suffix, header)) or (
@@ -59,9 +62,8 @@ def _read_delimited(
         and any(map(knows, header))
     ):
         header = [str(number + 1) for number in range(len(header))]
+    header_line = rows[0][0] if rows and not is_data else 0
     rows = [(line, cells) for line, cells in rows if is_data or cells != header]
-    if not rows:
-        raise NotATableError(f"{name} lists no images: give a row for each, below the header.")
     may_swallow = '"' in text
     for line, cells in rows:
         if may_swallow and any("\n" in cell and _swallows_rows(cell, delimiter) for cell in cells):
@@ -73,7 +75,10 @@ def _read_delimited(
             )
         cells += [""] * (len(header) - len(cells))
     columns = list(map(list, zip(*(cells for _, cells in rows), strict=True)))
-    return Table(name, header, columns.__getitem__, [line for line, _ in rows])
+    columns, lines = columns or [[] for _ in header], [line for line, _ in rows]
+    return Table(
+        name, header, columns.__getitem__, lines, delimiter=delimiter, header_line=header_line
+    )
 
 
 def _swallows_rows(cell: str, delimiter: str) -> bool:
