@@ -34,7 +34,13 @@ def test_train_prints_and_saves_its_result(home):
     assert printed["chosen"] in printed["candidates"]
     assert (printed["test"]["accuracy"], printed["test"]["count"]) == (1, 4)
     assert json.loads((run / "result.json").read_text())["test"] == printed["test"]
-    files = ["model.safetensors", "predictions.csv", "report.html", "result.json"]
+    files = [
+        "model.safetensors",
+        "predictions.csv",
+        "report.html",
+        "result.json",
+        "test.safetensors",
+    ]
     assert sorted(path.name for path in run.iterdir()) == files
     assert len((run / "predictions.csv").read_text().splitlines()) == 5
     assert not any(str(home).encode() in (run / name).read_bytes() for name in files)

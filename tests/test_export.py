@@ -17,9 +17,10 @@ from lookalike.export.resize import framed
 from lookalike.features import choose_features
 from lookalike.features.framing import Framing
 from lookalike.features.graph import FLOAT, Graph
-from lookalike.model import Model, TrainingRows
+from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.likeness import Looks
+from lookalike.training_rows import TrainingRows
 from tests.features.support import photo, write_encoder
 from tests.support import blobs, picture
 
@@ -82,6 +83,15 @@ def test_a_linear_model_on_pixels_takes_any_shape(tmp_path, grey, size):
     np.testing.assert_allclose(run_exported(model, tmp_path, images), expected, atol=0.01)
 
 
+@pytest.mark.parametrize(("grey", "size"), [(False, None), (True, 16), (False, 43), (False, 64)])
+def test_hog(tmp_path, grey, size):
+    model = fitted(small_set(grey), "hog", "softmax", {"C": 10.0}, size=size)
+    images = [photo(*shape, seed) for seed, shape in enumerate(SHAPES[:2] * 3)]
+    expected = model.predict_proba(images)
+    assert np.ptp(expected, axis=0).max() > 0.1
+    np.testing.assert_allclose(run_exported(model, tmp_path, images), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("resample", range(6))  # the filters that image processors name
 @pytest.mark.parametrize(("margin", "keep_aspect"), [(1, False), (1.15, True), (1.25, False)])
 def test_framing_matches_pillow(resample, margin, keep_aspect):
@@ -134,17 +144,16 @@ def test_layers_take_their_scales_and_axes(tmp_path, hub_model, monkeypatch, cla
     np.testing.assert_allclose(exported, model.predict_proba(X[30:]), atol=2e-3)
 
 
-def test_a_refusal_names_the_best_that_can_be_exported(tmp_path):
-    model = fitted(small_set(), "hog", "softmax", {"C": 1.0})
+def test_a_refusal_names_the_best_that_can_be_exported(tmp_path, monkeypatch):
+    monkeypatch.setattr("lookalike.export.file.MOST_BYTES", 10_000)
+    model = fitted(small_set(), "pixels", "knn", {"k": 1, "metric": "l1", "weights": "uniform"})
     tried = [
-        Candidate("hog", "softmax", {}, 0.9),
-        Candidate("pixels", "knn", {}, 0.5),
-        Candidate("pixels", "svm", {}, 0.6),
+        Candidate("pixels", "knn", {}, 0.9),
+        Candidate("pixels", "svm", {}, 0.5),
+        Candidate("hog", "svm", {}, 0.6),
     ]
-    with pytest.raises(lk.LookalikeError, match=r"--features pixels --classifier svm.*60\.0%"):
+    with pytest.raises(lk.LookalikeError, match=r"--features hog --classifier svm.*60\.0%"):
         export_onnx(model, tmp_path / "model.onnx", tried)
-    with pytest.raises(lk.LookalikeError, match="--features dinov2-small"):
-        export_onnx(model, tmp_path / "model.onnx")
     vectors = fitted(lk.load_dataset(*blobs()), "vectors", "softmax", {"C": 1.0})
     with pytest.raises(lk.LookalikeError, match="ready-made vectors"):
         export_onnx(vectors, tmp_path / "model.onnx")

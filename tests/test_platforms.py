@@ -16,7 +16,7 @@ from lookalike.compute import workers
 from lookalike.data.files import relative_names
 from lookalike.errors import LookalikeError
 from lookalike.features.networks import base
-from lookalike.storage import model_file
+from lookalike.storage import rows_file
 from tests.features.support import write_encoder
 from tests.support import cli_json, write_folders
 
@@ -51,7 +51,7 @@ def test_add_does_not_itself_hold_the_model_mapped(run, tmp_path, monkeypatch):
         assert str(target) not in Path("/proc/self/maps").read_text()
         os.rename(source, target)  # noqa: PTH104
 
-    monkeypatch.setattr(model_file, "LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(rows_file, "LARGEST_IN_MEMORY", 0)
     monkeypatch.setattr(os, "replace", replace)
     assert lk.add(run, write_folders(tmp_path / "more", seed=1)).added == 20
 

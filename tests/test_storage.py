@@ -14,7 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import lookalike as lk
-from lookalike.storage import model_file
+from lookalike.storage import rows_file
 from tests.support import blobs, cli, command, write_folders
 
 KNN = {"classifier": "knn", "k": 3, "metric": "l2", "weights": "distance"}
@@ -38,7 +38,7 @@ def more(tmp_path):
 @pytest.mark.parametrize("mapped", [False, True])
 def test_a_saved_model_predicts_as_before(tmp_path, monkeypatch, classifier, mapped):
     if mapped:
-        monkeypatch.setattr(model_file, "LARGEST_IN_MEMORY", 0)
+        monkeypatch.setattr(rows_file, "LARGEST_IN_MEMORY", 0)
     X, y = blobs(spread=3)
     result = lk.train(np.asfortranarray(X), y, output=tmp_path, classifier=classifier)
     assert lk.load(tmp_path).classify(X * 1.2) == result.model.classify(X * 1.2)
@@ -94,14 +94,15 @@ def test_adding_b_to_a_equals_fitting_on_both(tmp_path, settings):
     assert (grown.predict(noise) == whole.predict(noise)).all()
 
 
-def test_add_moves_the_old_score_aside_and_twice_adds_once(run, more):
-    before = (run / "result.json").read_text()
-    assert "untested" in cli("add", run, more).stdout
-    assert json.loads((run / "result.json").read_text())["test"] is None
-    assert not (run / "report.html").exists()
-    assert (run / "earlier" / "1" / "result.json").read_text() == before
+def test_add_keeps_the_old_run_and_twice_adds_once(run, more):
+    before = {path.name: path.read_bytes() for path in run.iterdir()}
+    assert "Test accuracy" in cli("add", run, more).stdout
+    assert json.loads((run / "result.json").read_text())["counts"] == {"train": 136, "test": 24}
+    assert {path.name: path.read_bytes() for path in (run / "earlier/1").iterdir()} == before
+    assert (run / "report.html").read_bytes() != before["report.html"]
     again = lk.add(run, more)
     assert (again.added, again.already_known, len(again.model.rows)) == (0, 40, 136)
+    assert not (run / "earlier/2").exists()
 
 
 def test_two_adds_at_once_lose_nothing(run, tmp_path):
@@ -153,12 +154,12 @@ def killed_at(step, folder, work):
 @posix_only
 def test_a_kill_at_any_step_of_add_leaves_the_old_model_or_the_new(tmp_path, more):
     sizes = set()
-    for step in range(1, 30):
+    for step in range(1, 60):
         run = lk.train(*blobs(), output=tmp_path / f"run{step}", **KNN).folder
         was_killed = killed_at(step, run, partial(lk.add, run, more))
         sizes.add(size := len(lk.load(run).rows))
         if (run / "result.json").exists():
-            assert (json.loads((run / "result.json").read_text())["test"] is None) == (size == 136)
+            assert json.loads((run / "result.json").read_text())["counts"]["train"] == size
         assert len(lk.add(run, more).model.rows) == 136
         if not was_killed:
             break
@@ -166,9 +167,28 @@ def test_a_kill_at_any_step_of_add_leaves_the_old_model_or_the_new(tmp_path, mor
 
 
 @posix_only
+def test_a_kill_at_random_moments_of_add_loses_nothing(run, tmp_path):
+    X, y = blobs(10**4, seed=5)
+
+    def keep_adding():
+        for row in range(len(lk.load(run).rows) - 96, len(X)):
+            lk.add(run, X[[row]], y[[row]])
+
+    for delay in np.random.default_rng(0).uniform(0.05, 0.5, 8):
+        (child := get_context("fork").Process(target=keep_adding)).start()
+        child.join(delay)
+        child.kill()
+        child.join()
+        rows = lk.load(run).rows
+        assert {bytes(x) for x in X[: len(rows) - 96]} <= set(map(bytes, rows.vectors))
+        assert all(lk.load(path).classes == [0, 1, 2] for path in run.glob("earlier/*/model.*"))
+    assert lk.add(run, X[-1:], y[-1:]).result.test.count == 24
+
+
+@posix_only
 def test_a_kill_at_any_step_of_train_leaves_no_model_or_a_whole_one(tmp_path, more):
     outcomes = set()
-    for step in range(1, 40):
+    for step in range(1, 60):
         run = tmp_path / f"run{step}"
         was_killed = killed_at(step, run, partial(lk.train, more, output=run, **KNN))
         outcomes.add(len(lk.load(run).rows) if (run / "model.safetensors").exists() else None)

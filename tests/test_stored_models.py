@@ -66,7 +66,16 @@ def test_a_model_of_the_first_format_can_be_added_to(kind, tmp_path, hub_model):
     lk.add(tmp_path, new[:5], ["new"] * 5)
     after = lk.load(tmp_path)
     assert after.features == before.features and after.predict(new[5:]).tolist() == ["new"]
-    np.testing.assert_array_equal(after.rows.vectors[:-5], before.rows.vectors)
+    assert set(map(bytes, before.rows.vectors)) < set(map(bytes, after.rows.vectors))
+
+
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("*/run")), ids=lambda path: path.parent.name)
+def test_a_stored_run_keeps_its_test_and_its_rules(run, tmp_path):
+    shutil.copytree(run, tmp_path / "run")
+    assert lk.load(run).rule(precision=0.3).threshold > 0
+    new = np.stack([picture(0, np.random.default_rng(1))])
+    tested = json.loads((run / "result.json").read_text())["test"]
+    assert lk.add(tmp_path / "run", new, ["a"]).result.test_fingerprint == tested["fingerprint"]
 
 
 def test_the_current_format_has_a_model_of_each_kind():
@@ -86,6 +95,8 @@ def store_fixtures():
                 x[:18], np.array(["a", "b", "猫"])[y[:18]], output=run, **settings
             ).model
             shutil.copy(Path(run) / "model.safetensors", folder / f"{kind}.safetensors")
+            if kind == "pixels-knn":
+                shutil.copytree(run, folder / "run", ignore=shutil.ignore_patterns("*.html"))
         expected = {
             "labels": model.predict(x[18:]).tolist(),
             "probabilities": model.predict_proba(x[18:]).tolist(),

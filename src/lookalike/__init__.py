@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lookalike.api.datasets import embed as embed
     from lookalike.api.datasets import inspect as inspect
-    from lookalike.api.models import add as add
+    from lookalike.api.growing import add as add
+    from lookalike.api.models import compare as compare
     from lookalike.api.models import evaluate as evaluate
     from lookalike.api.models import export_onnx as export_onnx
     from lookalike.api.models import load as load
@@ -44,7 +45,8 @@ _HOMES = {
     "Model": "model",
     "NeighborIndex": "neighbors",
     "Result": "result",
-    "add": "api.models",
+    "add": "api.growing",
+    "compare": "api.models",
     "embed": "api.datasets",
     "evaluate": "api.models",
     "export_onnx": "api.models",

@@ -9,17 +9,20 @@ from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
 from lookalike.data import TEST, Dataset, InputSpec
 from lookalike.diagnostics.evaluation import pick_examples, relations, scored
+from lookalike.diagnostics.learning import learning_curve
 from lookalike.diagnostics.notes import evaluation_notes, plan_notes
 from lookalike.diagnostics.suspects import cover_every_row, rank_suspects
 from lookalike.diagnostics.unknown import unknown_distance
 from lookalike.errors import LookalikeError
 from lookalike.features import Features
-from lookalike.model import Model, TrainingRows, match_classes
+from lookalike.model import Model
 from lookalike.result import Result
+from lookalike.rules import HeldOut
 from lookalike.selection.candidates import Candidate, Grid
 from lookalike.selection.plan import Kinship, SplitPlan, make_plan
 from lookalike.selection.splits import ALWAYS_TRAINS, LARGEST_CROSS_VALIDATION
 from lookalike.selection.tuning import Trial, Validation, tune
+from lookalike.training_rows import TrainingRows, match_classes
 
 CALIBRATION_ROWS = 1_000
 
@@ -33,6 +36,7 @@ class Protocol:
     skip_test: bool = False
     final: bool = False
     independent: bool = False
+    learning_curve: bool = False
 
     def __post_init__(self) -> None:
         if self.folds is not None and self.validation is not None:
@@ -67,6 +71,7 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
     # Refit on the training and validation rows together.
     model = _refit(validation, winner, training, plan, protocol)
     checked = cover_every_row(validation, winner) if tuned else (validation, winner)
+    curve = learning_curve(validation, winner, model) if protocol.learning_curve else None
     if tuned and kinship.families.evidence:
         plan = _with_random_accuracy(plan, validation, chosen)
     result = Result(
@@ -80,16 +85,20 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
         suspects=rank_suspects(*checked, training, plan.training),
         checked_labels=len(checked[0].scored),
         notes=plan_notes(dataset, plan),
+        learning_curve=curve,
     )
 
     # Test, once.
     if len(plan.test) and (protocol.final or not protocol.skip_test):
         held_out = dataset.take(plan.test)
-        vectors = model.features.extract(held_out.samples, workers)
+        vectors = model.features.vectors(held_out.samples, workers)
+        rows = TrainingRows.of(held_out, vectors, kinship.looks.take(plan.test))
         if not protocol.skip_test:
             result = _tested(result, training, held_out, vectors)
         if protocol.final:
-            result = replace(result, model=model.extended(held_out, vectors), final=True)
+            return replace(result, model=model.extended(rows, dataset.classes), final=True)
+        result = replace(result, test_rows=rows)
+    model.test_hashes = dataset.samples.hashes[plan.test]
     return result
 
 
@@ -112,6 +121,10 @@ def _refit(
         balanced=rows.balanced,
         spec=getattr(training.samples, "spec", InputSpec()),
         independent=protocol.independent,
+        held_out=HeldOut.of(
+            winner.calibration.probabilities(winner.scores), winner.labels, validation.families
+        ),
+        tuning={**protocol.grid.to_json(), "seed": protocol.seed, "skip_test": protocol.skip_test},
         workers=rows.workers,
     ).fit()
     model.unknown_distance = unknown_distance(model, plan.splitter)

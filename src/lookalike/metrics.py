@@ -94,7 +94,13 @@ def score(
 
 
 def family_interval(correct: Array, families: Array) -> tuple[float, float]:
-    """Wilson's interval, for as many independent answers as these are worth (Kish's design effect).
+    """Wilson's interval, for as many independent answers as these are worth."""
+    worth = worth_of_each(correct, families)
+    return wilson_interval(float(correct.sum() * worth), float(len(correct) * worth))
+
+
+def worth_of_each(correct: Array, families: Array) -> float:
+    """What one answer is worth, in independent ones: the inverse of Kish's design effect.
 
     That turns on how alike a family's answers are. Each family estimates it from its own pairs, and
     with little to go on they are taken to be all alike.
@@ -108,8 +114,24 @@ def family_interval(correct: Array, families: Array) -> tuple[float, float]:
     weights /= np.maximum(1 - sizes / count, 1e-9)  # a large family draws the mean towards its own
     covariance = weights @ (products / pairs) + DOUBT
     correlation = np.clip(covariance / (len(sizes) * p * (1 - p) + DOUBT), 0, 1)
-    worth = 1 / (1 + pairs.sum() / count * (1 if len(sizes) and sizes[0] == count else correlation))
-    return wilson_interval(float(correct.sum() * worth), float(count * worth))
+    return 1 / (1 + pairs.sum() / count * (1 if len(sizes) and sizes[0] == count else correlation))
+
+
+def paired_interval(gains: Array, families: Array) -> tuple[float, float]:
+    """95%, of the mean of `gains`, which are -1, 0 or 1. A family's gains go together.
+
+    As Bonett and Price do, it allows for one more disagreement each way than was seen.
+    """
+    from scipy.special import stdtrit
+
+    _, family, sizes = np.unique(families, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return -1.0, 1.0
+    mean = float(gains.mean())
+    residuals = (np.bincount(family, gains) - mean * sizes) / np.sqrt(1 - sizes / len(gains))
+    error = math.sqrt(residuals @ residuals + 2 * sizes.mean() ** 2) / len(gains)
+    half = float(stdtrit(len(gains) ** 2 / (sizes @ sizes) - 1, 0.975)) * error
+    return max(mean - half, -1.0), min(mean + half, 1.0)
 
 
 def wilson_interval(correct: float, count: float) -> tuple[float, float]:

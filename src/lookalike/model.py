@@ -3,58 +3,40 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from lookalike.arrays import Array, concatenate, spans
+from lookalike.arrays import Array, spans
 from lookalike.classifiers.base import Classifier, LabelledVectors
 from lookalike.compute.workers import Workers
-from lookalike.data import Dataset, Inputs, InputSpec, Label, load_inputs, natural_order
-from lookalike.errors import LookalikeError
+from lookalike.data import Images, Inputs, InputSpec, Label, load_inputs
+from lookalike.errors import LookalikeError, listed
 from lookalike.features import Features
-from lookalike.features.standardised import Standardised
 from lookalike.neighbors import NeighborIndex
-from lookalike.selection.likeness import Looks
+from lookalike.rules import HeldOut, Rule, make_rule
+from lookalike.training_rows import TrainingRows
 
 MOST_PROBABILITIES = 2**22
 
-
-@dataclass(frozen=True)
-class TrainingRows:
-    """What a model keeps of the images that it was fitted on."""
-
-    vectors: Array
-    labels: Array  # positions in the model's classes
-    hashes: Array
-    signatures: Array  # to recognise near copies
-    names: Sequence[str]
-    palettes: Array  # with the signatures, to recognise relatives; of no width in format 1
-    group_keys: Array | None
-
-    @classmethod
-    def of(cls, dataset: Dataset, vectors: Array, looks: Looks) -> Self:
-        known = dataset.labels, dataset.samples.hashes, looks.signatures, dataset.names
-        return cls(vectors, *known, looks.palettes, dataset.group_keys)
-
-    def __len__(self) -> int:
-        return len(self.labels)
+Answer: TypeAlias = tuple[dict[Label, float], bool | None, bool | None]  # with unknown and accepted
 
 
 @dataclass(frozen=True)
 class Prediction:
     path: str
     label: Label | None  # None, as is `unknown`, where the input could not be read
-    probabilities: dict[Label, float]  # likeliest first
+    probabilities: dict[Label, float]  # the label's first, and then the likeliest
     unknown: bool | None
     error: str | None = None
+    accepted: bool | None = None  # under a rule
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **vars(self),
+            **{name: value for name, value in vars(self).items() if name != "accepted"},
             "label": None if self.label is None else str(self.label),
             "probabilities": {str(label): p for label, p in self.probabilities.items()},
-        }
+        } | ({} if self.accepted is None else {"accepted": self.accepted})
 
 
 @dataclass(frozen=True)
@@ -77,42 +59,103 @@ class Model:
     unknown_distance: float | None = None
     spec: InputSpec = field(default_factory=InputSpec)  # of images
     independent: bool = False  # whether it will meet the objects that it was trained on
+    held_out: HeldOut | None = None  # what rules are made from
+    test_hashes: Array | None = None  # of the images that were set aside to test it
+    tuning: dict[str, Any] = field(default_factory=dict)  # what was tried, for `add` to try again
     workers: Workers = field(default_factory=Workers.create)
 
     def predict(self, images: Any) -> Array:
         """The label of each image."""
         vectors = self.embed(images)
         best = [self.probabilities(vectors[rows]).argmax(axis=1) for rows in self._blocks(vectors)]
-        return np.asarray(self.classes)[np.concatenate(best) if best else []]
+        is_mixed = len({isinstance(label, str) for label in self.classes}) > 1
+        return np.array(self.classes, object if is_mixed else None)[
+            np.concatenate(best) if best else []
+        ]
 
     def predict_proba(self, images: Any) -> Array:
         """Calibrated probabilities, (images, classes)."""
         return self.probabilities(self.embed(images))
 
     def classify(
-        self, images: Any, top: int | None = None, exclude: Sequence[str] = ()
+        self,
+        images: Any,
+        top: int | None = None,
+        exclude: Sequence[str] = (),
+        *,
+        precision: float | None = None,
+        recall: Any = None,
     ) -> list[Prediction]:
-        """A full answer for every input, unreadable ones too, with its `top` likeliest classes."""
-        return list(self.answers(self.load_inputs(images, exclude), top))
+        """A full answer for every input, unreadable ones too, with its `top` likeliest classes.
+
+        With `precision=0.98` or `recall={"crack": 0.95}`, each says whether it is `accepted`.
+        """
+        rule = self.rule(precision, recall)
+        return list(self.answers(self.load_inputs(images, exclude), top, rule))
+
+    def rule(self, precision: float | None = None, recall: Any = None) -> Rule | None:
+        return make_rule(self.held_out, self.classes, precision, recall)
 
     def answers(
-        self, inputs: Inputs, top: int | None = None, remember: bool = True
+        self,
+        inputs: Inputs,
+        top: int | None = None,
+        rule: Rule | None = None,
+        once: Workers | None = None,
     ) -> Iterator[Prediction]:
         """In order. Only a block of rows has its probabilities in memory at a time.
 
-        Without `remember`, the cache of vectors is neither read nor written.
+        Workers given as `once` compute the vectors with no cache, so nothing of the images is kept.
         """
 
-        def readable() -> Iterator[tuple[dict[Label, float], bool]]:
-            extract = self.features.extract if remember else self.features.extract_once
-            vectors = extract(inputs.samples, self.workers)
+        def readable() -> Iterator[Answer]:
+            extract = self.features.extract_once if once else self.features.extract
+            vectors = extract(inputs.samples, once or self.workers)
             for rows in self._blocks(vectors):
                 probabilities, unknown = self.answer(vectors[rows])
-                for row, is_far in zip(probabilities, unknown.tolist(), strict=True):
-                    order = [row.argmax()] if top == 1 else np.argsort(-row, kind="stable")[:top]
-                    yield {self.classes[c]: float(row[c]) for c in order}, is_far
+                best, accepted = (
+                    rule.apply(probabilities, unknown)
+                    if rule
+                    else (probabilities.argmax(axis=1), None)
+                )
+                for at, (row, first) in enumerate(zip(probabilities, best.tolist(), strict=True)):
+                    order = (
+                        [first]
+                        if top == 1
+                        else dict.fromkeys([first, *np.argsort(-row, kind="stable")[:top].tolist()])
+                    )
+                    ranked = {self.classes[c]: float(row[c]) for c in list(order)[:top]}
+                    yield (
+                        ranked,
+                        bool(unknown[at]),
+                        None if accepted is None else bool(accepted[at]),
+                    )
 
-        return in_order(inputs, readable())
+        return in_order(inputs, readable(), rule is not None)
+
+    def explain(self, image: Any, label: Label | None = None) -> Array:
+        """(height, width) floats: what spoke for the label, by default the model's own."""
+        from lookalike.features import attribution
+
+        images, workers = self.load_inputs(image).strict(), self.workers.quiet()
+        if not isinstance(images, Images) or len(images) != 1:
+            raise LookalikeError("explain takes one image, and a model that was trained on images.")
+        names = list(map(str, self.classes))
+        if label is not None and str(label) not in names:
+            raise LookalikeError(f"The model has no class {label!r}: give one of {listed(names)}.")
+        own = names.index(str(self.predict(images)[0] if label is None else label))
+        odds = -np.bincount(self.rows.labels, minlength=len(names)).astype(float)
+        odds[own] = 0  # the label's score, less that of an average training image of another class
+        odds /= -odds.sum()
+        odds[own] = 1
+
+        def support(vectors: Array) -> Array:
+            return self.classifier.scores(vectors, self.training) @ odds
+
+        if attribution.has_tokens(self.features):
+            return attribution.by_tokens(self.features, images, support, workers)
+        usual = self.rows.vectors[:: 1 + len(self.rows) // 1000].mean(axis=0, dtype=np.float32)
+        return attribution.by_covering(self.features, images, usual, support, workers)
 
     def similar(self, image: Any, k: int | None = None) -> list[Neighbor]:
         """The `k` training images nearest to one image, nearest first; by default up to 10."""
@@ -136,40 +179,21 @@ class Model:
 
     def answer(self, vectors: Array) -> tuple[Array, Array]:
         """The probabilities, and whether each vector is far from every training row."""
-        if isinstance(self.features, Standardised):
-            scores, gaps = self.classifier.scores(vectors, self.training), self.gaps(vectors)
-        else:  # a vote's search gives both
+        if self.features.gist(vectors[:0]) is None:  # a vote's search gives both
             scores, gaps = self.classifier.scores_and_gaps(vectors, self.training, self.metric)
+        else:
+            scores, gaps = self.classifier.scores(vectors, self.training), self.gaps(vectors)
         limit = np.inf if self.unknown_distance is None else self.unknown_distance
         return self.classifier.calibration.probabilities(scores), gaps > limit
 
     def fit(self) -> Self:
         return replace(self, classifier=self.classifier.fit(self.training))
 
-    def extended(self, dataset: Dataset, vectors: Array) -> Self:
+    def extended(self, new: TrainingRows, classes: list[Label]) -> Self:
         """The same settings, fitted on this model's rows and on these, new classes included."""
-        labels, merged = match_classes(dataset, self.classes)
-        classes = natural_order(merged)
-        position = {str(label): number for number, label in enumerate(classes)}
-        moved = np.array([position[str(label)] for label in merged])
-        old, new = (
-            self.rows,
-            TrainingRows.of(dataset, vectors, Looks.of(dataset.samples, self.workers)),
-        )
-        keys = [
-            np.zeros(len(x), np.uint64) if x.group_keys is None else x.group_keys
-            for x in (old, new)
-        ]
-        rows = TrainingRows(
-            concatenate([old.vectors, new.vectors]),
-            moved[np.concatenate([old.labels, labels])],
-            np.concatenate([old.hashes, new.hashes]),
-            concatenate([old.signatures, new.signatures]),
-            [*old.names, *new.names],
-            concatenate([old.palettes, new.palettes[:, : old.palettes.shape[1]]]),
-            None if old.group_keys is None and new.group_keys is None else np.concatenate(keys),
-        )
-        return replace(self, classes=classes, rows=rows).fit()
+        rows, classes = TrainingRows.joined([(self.rows, self.classes), (new, classes)])
+        held_out = self.held_out if classes == self.classes else None
+        return replace(self, classes=classes, rows=rows, held_out=held_out).fit()
 
     @property
     def params(self) -> dict[str, Any]:
@@ -185,17 +209,14 @@ class Model:
         return self.training.index(self.metric)
 
     def gaps(self, vectors: Array, **apart: Any) -> Array:
-        """How far each is from the training rows. Among layers, the class token tells that best."""
-        if not isinstance(self.features, Standardised):
+        """How far each is from the training rows."""
+        if (gist := self.features.gist(vectors)) is None:
             return self.index.search(vectors, 1, **apart)[0][:, 0]
-        tokens = self.features.standardiser.class_tokens(vectors)
-        return self._class_tokens.search(tokens, 1, **apart)[0][:, 0]
+        return self._gists.search(gist, 1, **apart)[0][:, 0]
 
     @cached_property
-    def _class_tokens(self) -> NeighborIndex:
-        assert isinstance(self.features, Standardised)
-        tokens = self.features.standardiser.class_tokens(self.rows.vectors)
-        return NeighborIndex(tokens, "cosine", workers=self.workers)
+    def _gists(self) -> NeighborIndex:
+        return NeighborIndex(self.features.gist(self.rows.vectors), "cosine", workers=self.workers)
 
     @cached_property
     def training(self) -> LabelledVectors:
@@ -218,26 +239,14 @@ class Model:
 
 
 def in_order(
-    inputs: Inputs, answered: Iterator[tuple[dict[Label, float], bool | None]]
+    inputs: Inputs, answered: Iterator[Answer], has_rule: bool = False
 ) -> Iterator[Prediction]:
-    """A prediction for each input, from the probabilities and `unknown` of the readable ones."""
+    """A prediction for each input, from the answers for the readable ones."""
     for position, name in enumerate(inputs.names):
         if position in inputs.errors:
-            yield Prediction(name, None, {}, None, inputs.errors[position])
+            yield Prediction(
+                name, None, {}, None, inputs.errors[position], False if has_rule else None
+            )
         else:
-            ranked, is_far = next(answered)
-            yield Prediction(name, next(iter(ranked)), ranked, is_far)
-
-
-def match_classes(dataset: Dataset, known: Sequence[Label]) -> tuple[Array, list[Label]]:
-    """The rows' labels as positions in a list: `known`, then the other classes that occur."""
-    classes = list(known)
-    position = {str(label): number for number, label in enumerate(classes)}
-    moved = np.zeros(len(dataset.classes), np.intp)
-    for number in np.unique(dataset.labels):
-        label = dataset.classes[number]
-        if str(label) not in position:
-            position[str(label)] = len(classes)
-            classes.append(label)
-        moved[number] = position[str(label)]
-    return moved[dataset.labels], classes
+            ranked, is_far, accepted = next(answered)
+            yield Prediction(name, next(iter(ranked)), ranked, is_far, None, accepted)

@@ -1,5 +1,6 @@
 """Everything that an experiment found. The report, the terminal and result.json only show it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +17,10 @@ from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.families import Families
 from lookalike.selection.plan import SplitPlan
+from lookalike.training_rows import TrainingRows
 
 FORMAT_VERSION = 1
+ANSWER_COLUMNS = "path", "label", "predicted", "probability", "correct"
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +35,7 @@ class Evaluation:
     left_out: int = 0  # images not scored, because the model was fitted on them
     families: Array | None = None  # of each row
     leaks: list[tuple[str, str]] = field(default_factory=list)  # by name: test, then training
+    paths: Sequence[str] = ()  # of the rows
 
     @cached_property
     def score(self) -> Score:
@@ -71,6 +75,18 @@ class Evaluation:
         """Classes that the model has no example of. Their images count as wrong."""
         return self.classes[self.probabilities.shape[1] :]
 
+    def answers(self) -> Iterator[tuple[str, Label, Label, float, bool]]:
+        """A row of ANSWER_COLUMNS for each image."""
+        best = self.probabilities.argmax(axis=1).tolist(), self.probabilities.max(axis=1).tolist()
+        for path, label, predicted, p in zip(self.paths, self.labels.tolist(), *best, strict=True):
+            yield (
+                path,
+                self.classes[label],
+                self.classes[predicted],
+                round(p, 6),
+                label == predicted,
+            )
+
     def to_json(self) -> dict[str, Any]:
         clean = self.without_leaks
         return {
@@ -109,6 +125,28 @@ class Examples:
     distances: Array
 
 
+@dataclass(frozen=True)
+class LearningCurve:
+    """Validation accuracy by the number of training rows. Each has about twice the one before."""
+
+    sizes: list[int]
+    accuracies: list[float]
+    intervals: list[tuple[float, float]]
+    last_gain: tuple[float, float]  # the 95% interval of what the last doubling brought
+
+    def describe(self, noun: str) -> str:
+        (*_, before, after), (low, high) = self.accuracies, self.last_gain
+        step = (
+            f"going from {self.sizes[-2]:,} to {self.sizes[-1]:,} took the validation accuracy "
+            f"from {before:.1%} to {after:.1%}"
+        )
+        if low > 0 and after - before >= 0.01:
+            return f"More {noun}s would probably help: {step}."
+        if high < 0.02 or low > 0:
+            return f"More {noun}s like these would help little: {step}."
+        return f"Whether more {noun}s would help is not plain: {step}, which may be chance."
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     dataset: Dataset
@@ -121,6 +159,8 @@ class Result:
     suspects: list[Suspect]  # likeliest first
     checked_labels: int  # how many training images had an out-of-fold prediction
     test: Evaluation | None = None  # None if the test set was left unused, or is empty
+    test_rows: TrainingRows | None = None  # labelled as in `dataset`; kept, for `add` to test again
+    learning_curve: LearningCurve | None = None
     examples: Examples | None = None
     final: bool = False  # whether the model was refitted on the test rows after the test
     notes: list[str] = field(default_factory=list)  # what the user should know, in sentences
@@ -199,6 +239,7 @@ class Result:
                 {key: value for key, value in asdict(suspect).items() if key != "row"}
                 for suspect in self.suspects
             ],
+            "learning_curve": self.learning_curve and asdict(self.learning_curve),
             "notes": self.notes,
         }
 

@@ -252,7 +252,7 @@ def test_names_stay_text_and_a_damaged_photo_is_named(serve, photos):
     expect(page.locator(".tile .tag").first).to_have_text(f"✓{odd}")
     expect(page.locator(".tile img").first).to_have_js_property("naturalWidth", 24)
     page.get_by_role("button", name="1 file can't be read").click()
-    expect(page.locator(".tile")).to_contain_text("bad.jpg can't be read: empty file")
+    expect(page.get_by_text("bad.jpg can't be read: empty file")).to_be_visible()
 
 
 def test_another_sites_page_can_read_and_change_nothing(serve, photos, truth, tmp_path):

@@ -1,52 +1,28 @@
-"""Using a saved model: load it, score it, grow it, export it."""
+"""Using a saved model: load it, score it, compare it, export it."""
 
 import warnings
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from lookalike.compute.workers import Progress, Workers
-from lookalike.data import TEST, Dataset, Label, Skipped, load_dataset
+from lookalike.data import Dataset, load_dataset
 from lookalike.diagnostics.notes import evaluation_notes
 from lookalike.disk import write_whole
-from lookalike.errors import LookalikeError, LookalikeWarning, counted
-from lookalike.model import Model, match_classes
+from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.model import Model
 from lookalike.result import Evaluation, Result
-from lookalike.selection.candidates import Candidate
-from lookalike.storage import run_folder, sources
+from lookalike.storage import run_folder
 from lookalike.storage.model_file import read_model, write_model
-from lookalike.storage.outputs import check_writable, prepare_output
+from lookalike.storage.outputs import prepare_output
 
 if TYPE_CHECKING:
+    from lookalike.diagnostics.comparison import Comparison
     from lookalike.diagnostics.stress import Stress
 
 Run: TypeAlias = str | PathLike[str]
-
-
-@dataclass(frozen=True)
-class Addition:
-    model: Model
-    added: int
-    new_classes: list[Label]
-    already_known: int  # the model had these images under the same label
-    test_rows: int  # the data's test split, which stays a test
-    skipped: list[Skipped]
-
-    def to_json(self) -> dict[str, Any]:
-        model = self.model
-        return {
-            "added": self.added,
-            "new_classes": [str(label) for label in self.new_classes],
-            "already_known": self.already_known,
-            "test_rows": self.test_rows,
-            "skipped": [vars(skipped) for skipped in self.skipped],
-            "classes": [str(label) for label in model.classes],
-            "counts": {"train": len(model.rows)},
-            "chosen": asdict(Candidate(model.features.name, model.classifier.name, model.params)),
-        }
+MACHINE = "threads", "device", "scheduler", "progress"
 
 
 def load(
@@ -58,7 +34,7 @@ def load(
     progress: Progress | None = None,
 ) -> Model:
     """Open the model of a run folder, or a model file."""
-    path = _model_path(run)
+    path = model_path(run)
     return read_model(path, Workers.create(threads, device, scheduler, progress))
 
 
@@ -75,7 +51,7 @@ def evaluate(
     model = _opened(model)
     from lookalike.diagnostics import evaluation
 
-    scored = evaluation.evaluate(model, _read_for(model, data, labels, reading))
+    scored = evaluation.evaluate(model, read_for(model, data, labels, reading))
     for note in evaluation_notes(scored):
         warnings.warn(note, LookalikeWarning, stacklevel=2)
     return scored
@@ -98,46 +74,38 @@ def stress(
     model = _opened(model)
     if page is not None:
         prepare_output(Path(page), ".html")
-    measured = stress(model, _read_for(model, data, labels, reading), most=most, seed=seed)
+    measured = stress(model, read_for(model, data, labels, reading), most=most, seed=seed)
     if page is not None:
         write_whole(Path(page), render_stress(measured, model.workers))
     return measured
 
 
-def add(
-    run: Run,
-    data: Any,
-    labels: Any = None,
-    *,
-    threads: int | None = None,
-    device: str = "cpu",
-    scheduler: Any = None,
-    progress: Progress | None = None,
-    **reading: Any,
-) -> Addition:
-    """Teach a saved model new examples and new classes. Its settings stay as they were tuned."""
-    path = _model_path(run).resolve()
-    check_writable(path.parent)
-    with run_folder.exclusive(path):
-        old = read_model(path, Workers.create(threads, device, scheduler, progress), mapped=False)
-        dataset = _read_for(old, data, labels, reading)
-        offered = dataset.take(np.flatnonzero(dataset.splits != TEST))
-        new, model = _unknown_rows(old, offered), old
-        if len(new):
-            model = old.extended(new, old.features.extract(new.samples, old.workers))
-        before = set(map(str, old.classes))
-        addition = Addition(
-            model,
-            added=len(new),
-            new_classes=[label for label in model.classes if str(label) not in before],
-            already_known=len(offered) - len(new),
-            test_rows=len(dataset) - len(offered),
-            skipped=dataset.skipped,
-        )
-        if len(new):
-            run_folder.replace_model(path, model, addition.to_json())
-            sources.remember(path, data, reading, keep=True)
-    return addition
+def compare(
+    runs: Iterable[Model | Result | Run], data: Any, labels: Any = None, **reading: Any
+) -> "Comparison":
+    """Score runs on the images that none of them was fitted on, nor on a relative."""
+    from lookalike.diagnostics.comparison import compare
+
+    runs = [] if isinstance(runs, str | PathLike | Model | Result) else list(runs)
+    if len(runs) < 2:
+        raise LookalikeError("compare takes two runs or more, and then the data.")
+    machine = {name: reading.pop(name) for name in MACHINE if name in reading}
+    models = [
+        load(run, **machine) if isinstance(run, str | PathLike) else _opened(run) for run in runs
+    ]
+    names = [
+        str(run) if isinstance(run, str | PathLike) else f"run {n}" for n, run in enumerate(runs, 1)
+    ]
+    known = [label for model in models for label in model.classes]
+    dataset = load_dataset(
+        data,
+        labels,
+        known_classes=known,
+        scale=models[0].spec.scale,
+        workers=models[0].workers,
+        **reading,
+    )
+    return compare(models, names, dataset)
 
 
 def export_onnx(model: Model | Result | Run, output: Run) -> None:
@@ -151,7 +119,7 @@ def export_onnx(model: Model | Result | Run, output: Run) -> None:
     export_onnx(_opened(model), Path(output), tried)
 
 
-def _model_path(run: Run) -> Path:
+def model_path(run: Run) -> Path:
     if not isinstance(run, str | PathLike):
         raise LookalikeError(
             f"A saved run's path is wanted, not a {type(run).__name__}: "
@@ -166,7 +134,7 @@ def _opened(model: Model | Result | Run) -> Model:
     return model if isinstance(model, Model) else load(model)
 
 
-def _read_for(model: Model, data: Any, labels: Any, reading: dict[str, Any]) -> Dataset:
+def read_for(model: Model, data: Any, labels: Any, reading: dict[str, Any]) -> Dataset:
     return load_dataset(
         data,
         labels,
@@ -175,23 +143,3 @@ def _read_for(model: Model, data: Any, labels: Any, reading: dict[str, Any]) -> 
         workers=model.workers,
         **reading,
     )
-
-
-def _unknown_rows(model: Model, dataset: Dataset) -> Dataset:
-    """Leave out what the model already holds, so that adding a folder twice does no harm."""
-    hashes, labels = dataset.samples.hashes, match_classes(dataset, model.classes)[0]
-    shared = np.isin(model.rows.hashes, hashes)
-    held = set(
-        zip(model.rows.hashes[shared].tolist(), model.rows.labels[shared].tolist(), strict=True)
-    )
-    new = np.array(
-        [pair not in held for pair in zip(hashes.tolist(), labels.tolist(), strict=True)], bool
-    )
-    if relabelled := int((new & np.isin(hashes, model.rows.hashes)).sum()):
-        warnings.warn(
-            f"The model has {counted(relabelled, 'image')} of these under another label, and now "
-            "holds both: to correct a label, train again.",
-            LookalikeWarning,
-            stacklevel=3,
-        )
-    return dataset.take(np.flatnonzero(new))

@@ -70,7 +70,7 @@ def train(
     check_independent(independent, reading | {"groups": groups})
     seed = operator.index(seed)
     protocol = experiment.Protocol(
-        grid, folds, validation, seed, skip_test, final, bool(independent)
+        grid, folds, validation, seed, skip_test, final, bool(independent), save and report
     )
     if save and output is None:
         check_writable(RUNS)

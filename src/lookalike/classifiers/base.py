@@ -111,6 +111,10 @@ class Classifier(ABC):
         """The scores, and each vector's distance from its nearest row."""
         return self.scores(vectors, rows), rows.index(metric).search(vectors, 1)[0][:, 0]
 
+    def for_share(self, share: float) -> Self:
+        """The setting that does for this share of the rows what this one does for all."""
+        return self
+
     @property
     def params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.options}

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -17,6 +17,8 @@ DEFAULT_K = (1, 3, 5, 10, 20, 50, 100)
 WEIGHTS = ("uniform", "distance", "softmax")
 TEMPERATURE = 0.07  # DINO's
 TIE_MARGIN = 1e-9
+GRADERS = 10  # neighbours
+GRADE = 0.9  # of the way to the winner, over k, for the rival that weighs most
 
 
 @dataclass(eq=False)
@@ -24,8 +26,10 @@ class KNN(Classifier):
     k: int
     metric: str
     weights: str
+    # The power in `graded`. Models before format 3 have none, and give the bare shares of the vote.
+    grading: Array | None = field(default_factory=lambda: np.array([4.0]), kw_only=True)
 
-    name, title, votes = "knn", "kNN", True
+    name, title, votes, tensors = "knn", "kNN", True, ("grading",)
     options = {"k": positive(int), "metric": one_of(METRICS), "weights": one_of(WEIGHTS)}
     plot = "Nearest neighbours", "k", "k, the neighbours that vote"
 
@@ -58,9 +62,10 @@ class KNN(Classifier):
                     np.flatnonzero(folds >= 0),
                 )
                 apart: dict[str, Any] = {"groups": folds, "query_groups": folds[scored]}
-                parts.append(index.search(take(X, scored), settings[-1].k, **apart))
+                depth = settings[-1].depth(contest.least_training)
+                parts.append(index.search(take(X, scored), depth, **apart))
             found = contest.joined([x for x, _ in parts]), contest.joined([x for _, x in parts])
-            shares = rows.workers.map(partial(cls.shares, found=found, rows=rows), settings)
+            shares = rows.workers.map(partial(cls.graded, found=found, rows=rows), settings)
             for setting, scores in zip(settings, shares, strict=True):
                 contest.enter(setting, scores)
             if contest.plainly_losing():
@@ -75,8 +80,33 @@ class KNN(Classifier):
     def scores_and_gaps(
         self, vectors: Array, rows: LabelledVectors, metric: str
     ) -> tuple[Array, Array]:
-        found = rows.index(metric).search(vectors, self.k)
-        return self.shares(found, rows), found[0][:, 0]
+        found = rows.index(metric).search(vectors, self.depth(len(rows.labels)))
+        return self.graded(found, rows), found[0][:, 0]
+
+    def depth(self, rows: int) -> int:
+        """How many neighbours to look for."""
+        return self.k if self.grading is None else max(self.k, min(GRADERS, rows))
+
+    def graded(self, found: tuple[Array, Array], rows: LabelledVectors) -> Array:
+        """The shares, each rival raised towards the winner by its weight among the nearest few.
+
+        A unanimous vote, as that of one neighbour always is, then still has degrees of confidence.
+        """
+        shares = self.shares(found, rows)
+        if self.grading is None:
+            return shares
+        distances, nearest = (array[:, :GRADERS] for array in found)
+        closeness = neighbor_weights(distances, "distance", self.metric) ** self.power
+        near = vote(closeness, rows.labels[nearest], rows.n_classes)
+        near += closeness[:, -1:] / closeness.sum(axis=1, keepdims=True) / rows.n_classes
+        near /= near.max(axis=1, keepdims=True)
+        return shares + GRADE / self.k * near * (shares.max(axis=1, keepdims=True) - shares)
+
+    @property
+    def power(self) -> float:
+        """A cosine distance is a squared one."""
+        assert self.grading is not None
+        return float(self.grading[0]) / (2 if self.metric == "cosine" else 1)
 
     def shares(self, found: tuple[Array, Array], rows: LabelledVectors) -> Array:
         """Each class's share of the vote, from a search for at least k neighbours."""
@@ -85,6 +115,9 @@ class KNN(Classifier):
         if rows.weights is not None:
             weights *= rows.weights[nearest]
         return vote(weights, rows.labels[nearest], rows.n_classes)
+
+    def for_share(self, share: float) -> Self:
+        return replace(self, k=max(1, round(self.k * share**0.5)))
 
     @property
     def least_rows(self) -> int:

@@ -23,6 +23,11 @@ class LinearModel(Classifier):
 
     tensors = "weights", "bias"
 
+    def for_share(self, share: float) -> Self:
+        return replace(
+            self, **{name: value / share for name, value in self.params.items() if name == "C"}
+        )
+
     def scores(self, vectors: Array, rows: LabelledVectors) -> Array:
         assert self.weights is not None and self.bias is not None
         return linear_scores(vectors, self.weights, self.bias, rows.workers)

@@ -41,6 +41,12 @@ Crop = Annotated[
 Independent = Annotated[
     bool, Option("--independent", help="Look for no families: the same objects will be met again.")
 ]
+Precision = Annotated[
+    float | None,
+    Option(metavar="P", help="Accept only answers that are together this often right."),
+]
+Recall = Annotated[str | None, Option(metavar="CLASS=R", help="Catch this share of a class.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV, with a row for each image.")]
 Float32 = Annotated[bool, Option("--float32", help="Run a backbone unquantised.")]
 
 

@@ -1,16 +1,15 @@
-"""lookalike predict, evaluate, similar, stress, add, export"""
+"""lookalike predict, evaluate, compare, similar, stress, add, export"""
 
 import glob
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from lookalike.cli.app import Data, Exclude, Json, Run, command
-from lookalike.cli.terminal import printable, say, say_json, say_json_list, say_table, tell
+from lookalike.cli.app import Csv, Data, Exclude, Json, Precision, Recall, Run, command
+from lookalike.cli.terminal import say, say_csv, say_json, say_json_list, say_table, tell
 from lookalike.errors import LookalikeError
 
 if TYPE_CHECKING:
@@ -28,7 +27,16 @@ def predict(
         int | None,
         Option(metavar="N", min=1, help="Show the N likeliest classes.  [default: 1; all in JSON]"),
     ] = None,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    precision: Precision = None,
+    recall: Recall = None,
+    sort_into: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Copy the photos into class folders and review/."),
+    ] = None,
+    explain: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Save a heat map of what spoke for each label.")
+    ] = None,
+    as_csv: Csv = False,
     as_json: Json = False,
     exclude: Exclude = None,
 ) -> None:
@@ -39,20 +47,26 @@ def predict(
     from lookalike.api.models import load
     from lookalike.data.layout.pictures import has_picture_suffix
 
-    if as_csv and as_json:
-        raise LookalikeError("--csv and --json are two formats: give one.")
+    _check_one_format(as_csv, as_json)
     if as_csv and inputs[-1].endswith(".csv") and not Path(inputs[-1]).exists():
         raise LookalikeError(f"--csv takes no file name: write --csv > {inputs[-1]}")
     if len(inputs) == 1 and has_picture_suffix(inputs[0]) and os.path.isfile(inputs[0]):  # noqa: PTH113
         machine.setdefault("threads", os.cpu_count())  # quicker than asking for a container's quota
     model = load(run, **machine)
     top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
+    if rule := model.rule(precision, recall):
+        tell(rule.summary)
     read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude or ())
-    predictions = model.answers(read, top)
+    predictions = model.answers(read, top, rule)
+    if sort_into or explain:
+        from lookalike.api.keeping import explaining, sorting
+
+        predictions = sorting(model, read, predictions, sort_into) if sort_into else predictions
+        predictions = explaining(model, read, predictions, explain) if explain else predictions
     if as_json:
         say_json_list(each.to_json() for each in predictions)
     elif as_csv:
-        _print_csv(predictions, top)
+        _print_csv(predictions, top, rule is not None)
     else:
         header = ["path", *["label", "probability"] * top, ""]
         rows = ([each.path, *_ranks(each, top, "{:.1%}"), _remark(each)] for each in predictions)
@@ -63,22 +77,25 @@ def predict(
         raise Exit(1 if len(read.samples) else 2)
 
 
+def _check_one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise LookalikeError("--csv and --json are two formats: give one.")
+
+
 def _expanded(word: str) -> list[str]:
     """The shells of Windows leave wildcards to the program."""
     return [word] if os.path.lexists(word) else sorted(glob.glob(word)) or [word]  # noqa: PTH207
 
 
-def _print_csv(predictions: Iterable["Prediction"], top: int) -> None:
-    from lookalike.spreadsheet import to_csv
-
+def _print_csv(predictions: Iterable["Prediction"], top: int, has_rule: bool) -> None:
     suffixes = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     header = ["path", *(name + suffix for suffix in suffixes for name in ("label", "probability"))]
-    rows = [
-        [each.path, *_ranks(each, top, "{:.6f}"), each.unknown, each.error] for each in predictions
-    ]
-    if sys.stdout.isatty():
-        rows = [[printable(cell) if cell else cell for cell in row] for row in rows]
-    sys.stdout.buffer.write(to_csv([*header, "unknown", "error"], rows))
+    last = ["unknown", "error", *["accepted"] * has_rule]
+    rows = (
+        [each.path, *_ranks(each, top, "{:.6f}"), *(getattr(each, name) for name in last)]
+        for each in predictions
+    )
+    say_csv([*header, *last], rows)
 
 
 def _ranks(prediction: "Prediction", top: int, style: str) -> list[str]:
@@ -89,12 +106,19 @@ def _ranks(prediction: "Prediction", top: int, style: str) -> list[str]:
 def _remark(prediction: "Prediction") -> str:
     if prediction.error:
         return f"unreadable: {prediction.error}"
-    return "unknown: unlike the training images" if prediction.unknown else ""
+    if prediction.unknown:
+        return "unknown: unlike the training images"
+    return "for review" if prediction.accepted is False else ""
 
 
 @command
 def evaluate(
-    run: Run, data: Data, reading: dict[str, Any], machine: dict[str, Any], as_json: Json = False
+    run: Run,
+    data: Data,
+    reading: dict[str, Any],
+    machine: dict[str, Any],
+    as_csv: Csv = False,
+    as_json: Json = False,
 ) -> None:
     """Score a model on labelled images that it has not seen.
 
@@ -102,12 +126,41 @@ def evaluate(
     """
     from lookalike.api.models import evaluate, load
     from lookalike.cli.tables import show_evaluation
+    from lookalike.result import ANSWER_COLUMNS
 
+    _check_one_format(as_csv, as_json)
     evaluation = evaluate(load(run, **machine), data, **reading)
     if as_json:
         say_json(evaluation.to_json())
+    elif as_csv:
+        say_csv(ANSWER_COLUMNS, evaluation.answers())
     else:
         show_evaluation(evaluation, "Accuracy")
+
+
+@command
+def compare(
+    places: Annotated[
+        list[str], Argument(metavar="RUN RUN... DATA", help="The runs, then the data.")
+    ],
+    reading: dict[str, Any],
+    machine: dict[str, Any],
+    as_json: Json = False,
+) -> None:
+    """Tell whether one run is better than another, on images that neither has met."""
+    from lookalike.api.models import compare
+
+    comparison = compare(places[:-1], places[-1], **machine, **reading)
+    if as_json:
+        say_json(comparison.to_json())
+        return
+    say(f"Scored {comparison.count:,}, and left out {comparison.left_out:,} that some run has met.")
+    say()
+    rows = zip(comparison.runs, (f"{each:.2%}" for each in comparison.accuracies), strict=True)
+    say_table(["run", "accuracy"], rows, "<>")
+    say()
+    for verdict in comparison.verdicts:
+        say(verdict)
 
 
 @command
@@ -180,27 +233,15 @@ def stress(
 def add(
     run: Run, data: Data, reading: dict[str, Any], machine: dict[str, Any], as_json: Json = False
 ) -> None:
-    """Teach a model new examples and new classes."""
-    from lookalike.api.models import add
-    from lookalike.errors import counted, listed
+    """Teach a model new examples, classes or labels; then tune and test it again."""
+    from lookalike.api.growing import add
+    from lookalike.cli.tables import show_addition
 
     addition = add(run, data, **machine, **reading)
     if as_json:
         say_json(addition.to_json())
-        return
-    model = addition.model
-    say(
-        f"Added {counted(addition.added, 'example')}; "
-        f"the model has {len(model.rows):,} in {len(model.classes):,} classes."
-    )
-    if addition.new_classes:
-        say(f"New classes: {listed(addition.new_classes)}")
-    if addition.already_known:
-        say(f"Left out {addition.already_known:,} that the model already had.")
-    if addition.test_rows:
-        say(f"Left out the test split of {addition.test_rows:,}; to add it too, give its folder.")
-    if addition.added:
-        say("The changed model is untested: `lookalike evaluate` scores it on new images.")
+    else:
+        show_addition(addition)
 
 
 @command

@@ -14,6 +14,7 @@ from lookalike.selection.candidates import Candidate
 from lookalike.selection.linkage import members
 
 if TYPE_CHECKING:
+    from lookalike.api.growing import Addition
     from lookalike.diagnostics.stress import Stress
 
 
@@ -84,9 +85,31 @@ def show_result(result: Result) -> None:
             )
     elif len(result.plan.test):
         say(f"The test set of {len(result.plan.test):,} was not scored.")
+    if result.learning_curve:
+        say(result.learning_curve.describe(result.dataset.noun))
     if result.final:
         say("The saved model is refitted on the test images too.")
     say(f"Saved in {result.folder}")
+
+
+def show_addition(addition: "Addition") -> None:
+    model = addition.model
+    say(
+        f"Added {counted(addition.added, 'example')}; "
+        f"the model has {len(model.rows):,} in {len(model.classes):,} classes."
+    )
+    if addition.new_classes:
+        say(f"New classes: {listed(addition.new_classes)}")
+    if addition.relabelled:
+        say(f"Gave {addition.relabelled:,} a new label, in place of the old.")
+    if addition.already_known:
+        say(f"Left out {addition.already_known:,} that the model already had.")
+    if addition.test_rows:
+        say(f"Kept {addition.test_rows:,} out of training, as they are test images.")
+    if addition.result:
+        say()
+        show_result(addition.result)
+        say(f"The previous model is {addition.earlier}")
 
 
 def show_evaluation(evaluation: Evaluation, title: str) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+from lookalike.spreadsheet import to_csv
+
 # Control codes, and the marks that reorder a line.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 QUIET_SECONDS = 0.5  # a shorter step shows no bar
@@ -30,6 +32,12 @@ def tell(line: str) -> None:
 
 def say_json(document: Any) -> None:
     print(json.dumps(document, indent=1))
+
+
+def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if sys.stdout.isatty():
+        rows = ([printable(cell) if cell else cell for cell in row] for row in rows)
+    sys.stdout.buffer.write(to_csv(header, rows))
 
 
 def say_json_list(items: Iterable[Any]) -> None:

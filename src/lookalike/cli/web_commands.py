@@ -1,15 +1,15 @@
-"""lookalike label"""
+"""lookalike label, serve"""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from lookalike.cli.app import command
-from lookalike.cli.terminal import say
+from lookalike.cli.app import Precision, Recall, Run, command
+from lookalike.cli.terminal import say, tell
 
 Port = Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The port to listen on.")]
-LABEL_PORT = 8231
+LABEL_PORT, SERVE_PORT = 8231, 8000
 
 
 @command
@@ -46,4 +46,29 @@ def label(
     say(f"Labels are saved in {labeller.source.sheet.path}. Ctrl-C stops. Open {url}", flush=True)
     if not no_browser:  # some browsers return only when they are closed
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    server.run(app, listener)
+
+
+@command
+def serve(
+    run: Run,
+    machine: dict[str, Any],
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Port = SERVE_PORT,
+    precision: Precision = None,
+    recall: Recall = None,
+) -> None:
+    """Answer POST /predict over HTTP, with a page to try it on."""
+    from lookalike.api.models import load
+    from lookalike.web import server
+    from lookalike.web.serving import serving_app
+
+    listener, model = server.bind(host, port, SERVE_PORT), load(run, **machine)
+    app = serving_app(model, rule := model.rule(precision, recall))
+    listener.listen()
+    if rule:
+        tell(rule.summary)
+    say(f"Ctrl-C stops. Listening on {server.url_of(listener)}", flush=True)
     server.run(app, listener)

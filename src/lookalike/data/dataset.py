@@ -15,7 +15,7 @@ from lookalike.data.files import Exclusions
 from lookalike.data.images.collection import Images, select
 from lookalike.data.images.scale import Scale
 from lookalike.data.labels import Label, group_ids
-from lookalike.data.vectors import Vectors
+from lookalike.data.vectors import Remembered, Vectors
 from lookalike.errors import LookalikeError
 
 Samples: TypeAlias = Images | Vectors
@@ -52,7 +52,10 @@ class Dataset:
 
     @property
     def noun(self) -> str:
-        return "image" if isinstance(self.samples, Images) else "vector"
+        is_remembered = (
+            isinstance(self.samples, Remembered) and self.samples.signatures.shape[1] > 8
+        )
+        return "image" if isinstance(self.samples, Images) or is_remembered else "vector"
 
     @property
     def times(self) -> Array:

@@ -7,13 +7,13 @@ import numpy as np
 from lookalike.arrays import Array, take
 from lookalike.data import TEST, Dataset
 from lookalike.errors import LookalikeError
-from lookalike.features.standardised import Standardised
-from lookalike.model import Model, match_classes
+from lookalike.model import Model
 from lookalike.result import Evaluation, Examples
 from lookalike.selection.copies import find_copies, find_duplicates
 from lookalike.selection.families import Pictures, find_families, find_relatives
 from lookalike.selection.likeness import MOST_VECTOR_AXES, Looks
 from lookalike.selection.linkage import connect, first_of_each
+from lookalike.training_rows import match_classes
 
 EXAMPLES = 12
 NEIGHBORS = 10
@@ -50,6 +50,7 @@ def scored(
         model.probabilities(vectors),
         leaked=np.isin(np.arange(len(test)), leaks[:, 0]),
         families=families,
+        paths=test.names,
         leaks=[(test.names[row], model.rows.names[known]) for row, known in leaks.tolist()],
     )
 
@@ -70,10 +71,8 @@ def relations(
         return twins, copies
     known = Looks(rows.signatures, rows.palettes)
     looks = replace(looks, palettes=looks.palettes[:, : rows.palettes.shape[1]])
-    if model.features.raw.for_likeness:
-        leading = slice(None)
-        if isinstance(model.features, Standardised):
-            leading = model.features.standardiser.leading(MOST_VECTOR_AXES)
+    if model.features.for_likeness:
+        leading = model.features.leading(MOST_VECTOR_AXES)
         looks = replace(looks, vectors=vectors[:, leading])
         known = replace(known, vectors=rows.vectors[:, leading])
     labels = match_classes(test, model.classes)[0]

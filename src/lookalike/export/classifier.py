@@ -9,7 +9,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 from lookalike.arrays import Array
 from lookalike.classifiers.base import Classifier, LabelledVectors
-from lookalike.classifiers.knn import KNN, TEMPERATURE, TIE_MARGIN
+from lookalike.classifiers.knn import GRADE, GRADERS, KNN, TEMPERATURE, TIE_MARGIN
 from lookalike.classifiers.linear import LinearModel
 from lookalike.errors import LookalikeError
 from lookalike.features.graph import DOUBLE, FLOAT, Graph
@@ -43,19 +43,43 @@ def _linear(linear: LinearModel, g: Graph, vector: str, rows: LabelledVectors) -
 @scores.register
 def _vote(knn: KNN, g: Graph, vector: str, rows: LabelledVectors) -> str:
     distances = _distances(g, vector, rows.vectors, knn.metric)
-    distances, nearest = g.several(2, "TopK", distances, [knn.k], largest=0)
+    distances, nearest = g.several(2, "TopK", distances, [knn.depth(len(rows.labels))], largest=0)
     distances = g("Cast", distances, to=DOUBLE)
     if knn.metric == "l2":
         distances = g("Sqrt", distances)
     elif knn.metric == "cosine":
         distances = g("Div", distances, f64(2))
+    classes = np.arange(rows.n_classes, dtype=np.int64)
+    labels = g("Gather", rows.labels.astype(np.int64), nearest)
+    members = g("Cast", g("Equal", g("Unsqueeze", labels, [1]), classes), to=DOUBLE)  # (k, classes)
+    found = distances, nearest, labels, members
+    shares = _shares(g, knn, rows, *(g("Slice", x, [0], [knn.k]) for x in found))
+    if knn.grading is None:
+        return shares
+    distances, members = (g("Slice", x, [0], [GRADERS]) for x in (distances, members))
+    closeness = g("Pow", _neighbor_weights(g, distances, "distance", knn.metric), f64(knn.power))
+    near = g(
+        "Add",
+        g("MatMul", closeness, members),
+        g("Div", g("ReduceMin", closeness), f64(rows.n_classes)),
+    )
+    near = g("Div", near, g("ReduceMax", near))
+    behind = g("Sub", g("ReduceMax", shares), shares)
+    return g("Add", shares, g("Mul", g("Mul", near, f64(GRADE / knn.k)), behind))
+
+
+def _shares(
+    g: Graph,
+    knn: KNN,
+    rows: LabelledVectors,
+    distances: str,
+    nearest: str,
+    labels: str,
+    members: str,
+) -> str:
     weights = _neighbor_weights(g, distances, knn.weights, knn.metric)
     if rows.weights is not None:
         weights = g("Mul", weights, g("Gather", rows.weights.astype(f64), nearest))
-
-    labels = g("Gather", rows.labels.astype(np.int64), nearest)
-    classes = np.arange(rows.n_classes, dtype=np.int64)
-    members = g("Cast", g("Equal", g("Unsqueeze", labels, [1]), classes), to=DOUBLE)  # (k, classes)
     totals = g("MatMul", weights, members)
     best = g("ReduceMax", totals)
     behind = g("Sub", best, g("Gather", totals, labels))

@@ -9,9 +9,11 @@ import onnx
 from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError
 from lookalike.export.classifier import probabilities
+from lookalike.export.hog import hog
 from lookalike.export.resize import framed, pixels
 from lookalike.features.backbone import Backbone
 from lookalike.features.graph import BYTE, DOUBLE, FLOAT, OPSET, Graph
+from lookalike.features.hog import Hog
 from lookalike.features.networks.base import MOST_BYTES
 from lookalike.features.pixels import Pixels
 from lookalike.features.standardised import Standardised
@@ -29,14 +31,13 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
     elif isinstance(features, Backbone):
         frame = g("Cast", g("Unsqueeze", framed(g, image, features.framing), [0]), to=BYTE)
         vector = g.include(_encoder(features), frame)
-    elif features.name == "vectors":
+    elif isinstance(features, Hog):
+        vector = hog(g, image, features)
+    else:
         raise LookalikeError(
             "A model trained on ready-made vectors has no way from an image to its vector, so it "
             "can't be exported: train on the images, with --features dinov2-small or FILE.onnx."
         )
-    else:
-        others = [c for c in candidates if c.features != features.name]
-        raise _refusal(f"{features.name} features can't be exported", others, "dinov2-small")
 
     vector = g("Reshape", vector, [1, -1])
     if isinstance(model.features, Standardised):
@@ -46,7 +47,7 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
     if model.classifier.votes:
         rows = model.rows.vectors
         if g.model.ByteSize() + rows.nbytes + 16 * len(rows) > MOST_BYTES:
-            linear = [c for c in candidates if not c.kind.votes and c.features != "hog"]
+            linear = [c for c in candidates if not c.kind.votes]
             reason = f"These {len(rows):,} neighbours don't fit the 2 GB of an ONNX file"
             raise _refusal(reason, linear, features.name)
     output = probabilities(g, vector, model)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data import Images, Samples, Vectors
+from lookalike.data import Images, Remembered, Samples, Vectors
 from lookalike.errors import LookalikeError
 from lookalike.features.vit.pooling import SUFFIX
 
@@ -30,6 +30,11 @@ class Features(ABC):
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """How a vector folds back into a picture, if it does."""
+        return None
+
+    @property
+    def places(self) -> Array | None:
+        """(columns, 2), if each describes one place: how far down and across, or NaN for none."""
         return None
 
     @property
@@ -59,6 +64,18 @@ class Features(ABC):
     @abstractmethod
     def extract(self, samples: Samples, workers: Workers) -> Array:
         """One row for each sample, which depends on that sample alone."""
+
+    def vectors(self, samples: Samples, workers: Workers) -> Array:
+        """`extract`, unless the samples are themselves these features' vectors."""
+        return samples.array if isinstance(samples, Remembered) else self.extract(samples, workers)
+
+    def leading(self, count: int) -> slice:
+        """The columns that tell one object from another, where so many principal axes will do."""
+        return slice(None)
+
+    def gist(self, vectors: Array) -> Array | None:
+        """The part that tells best how far a picture is from others, if that is not the whole."""
+        return None
 
     def cached(self, hashes: Array, device: str) -> Iterator[tuple[Array, Array]]:
         """Blocks of (positions, vectors), for those of the sorted, distinct hashes met before."""

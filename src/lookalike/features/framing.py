@@ -28,19 +28,22 @@ class Framing:
         """The height and width that the resized frame covers."""
         return round(self.height * self.margin), round(self.width * self.margin)
 
-    def frame(self, picture: Image.Image) -> Array:
-        """uint8 (height, width, 3)."""
+    def box(self, own_width: int, own_height: int) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of what is kept of a picture of this size."""
         height, width = self.outer
         if self.keep_aspect:
             height, width = (
-                max(height, width * picture.height // picture.width),
-                max(width, height * picture.width // picture.height),
+                max(height, width * own_height // own_width),
+                max(width, height * own_width // own_height),
             )
         top, left = (height - self.height) // 2, (width - self.width) // 2
+        across, down = own_width / width, own_height / height
+        return left * across, top * down, (left + self.width) * across, (top + self.height) * down
+
+    def frame(self, picture: Image.Image) -> Array:
+        """uint8 (height, width, 3)."""
         # Resizing the box alone bounds the memory that a long, thin picture needs.
-        across, down = picture.width / width, picture.height / height
-        box = (left * across, top * down, (left + self.width) * across, (top + self.height) * down)
-        inside = box if self.crops else None
+        inside = self.box(*picture.size) if self.crops else None
         return np.asarray(picture.resize((self.width, self.height), self.resample, inside))
 
     def stack(self, images: Images) -> Array:

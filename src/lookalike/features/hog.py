@@ -42,6 +42,15 @@ class Hog(Features):
         """A cell's side in pixels: the paper's 8, unless fewer than four would fit across."""
         return min(8, self.size // 4)
 
+    @property
+    def places(self) -> Array:
+        from lookalike.features.hog_kernel import COLOURS, ORIENTATIONS
+
+        blocks = self.size // self.cell - 1
+        y, x, down, across, _ = np.indices((blocks, blocks, 2, 2, ORIENTATIONS)).reshape(5, -1)
+        cells = (np.column_stack([y + down, x + across]) + 0.5) * self.cell / self.size
+        return np.vstack([cells, np.full((COLOURS, 2), np.nan)])
+
     def describe(self) -> str:
         return f"hog at {self.size} px"
 

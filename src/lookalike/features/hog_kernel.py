@@ -25,7 +25,7 @@ def describe_images(images: Array, cell: int, vectors: Array) -> None:
     count, side = images.shape[:2]
     cells = np.zeros((count, side // cell, side // cell, ORIENTATIONS), np.float32)
     vectors[:, -COLOURS:] = 0
-    _vote(images, np.arange(side) // cell, _orientation_bins(), *_magnitudes(), cells, vectors)
+    _vote(images, np.arange(side) // cell, orientation_bins(), *magnitudes(), cells, vectors)
     cells /= cell * cell
     _normalise_blocks(cells, vectors)
     # The root gives the colours unit length, like one block, and tames a flat background.
@@ -33,20 +33,20 @@ def describe_images(images: Array, cell: int, vectors: Array) -> None:
 
 
 @cache
-def _orientation_bins() -> Array:
+def orientation_bins() -> Array:
     """The bin of every gradient that bytes can have, at [down + 255, across + 255]."""
     down, across = np.ogrid[-255:256, -255:256]
     return (np.rad2deg(np.arctan2(down, across)) % 180 * (ORIENTATIONS / 180)).astype(np.uint8)
 
 
 @cache
-def _magnitudes() -> tuple[Array, Array]:
+def magnitudes() -> tuple[Array, Array]:
     """Each gradient's rank at [|down|, |across|], and the magnitude of each rank.
 
     `hypot` can round two equal magnitudes apart, and scikit-image picks its channel by `hypot`.
     """
-    magnitudes, ranks = np.unique(np.hypot(*np.ogrid[0.0:256, 0.0:256]), return_inverse=True)
-    return ranks.reshape(256, 256).astype(np.uint16), magnitudes.astype(np.float32)
+    sizes, ranks = np.unique(np.hypot(*np.ogrid[0.0:256, 0.0:256]), return_inverse=True)
+    return ranks.reshape(256, 256).astype(np.uint16), sizes.astype(np.float32)
 
 
 @kernel

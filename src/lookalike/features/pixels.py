@@ -41,6 +41,10 @@ class Pixels(Features):
     def image_shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def places(self) -> Array:
+        return (np.indices(self.image_shape)[:2].reshape(2, -1).T + 0.5) / self.image_shape[:2]
+
     def describe(self) -> str:
         return f"pixels at {self.width}x{self.height}"
 

@@ -120,7 +120,7 @@ def load_encoder(network: Network, framing: Framing, runtime: Runtime) -> Encode
         return _load(network, framing, runtime)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def _load(network: Network, framing: Framing, runtime: Runtime) -> Encoder:
     return runtime.load(network, framing)
 

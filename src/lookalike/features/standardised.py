@@ -112,6 +112,16 @@ class Standardised(Features):
     def raw(self) -> Features:
         return self.base
 
+    @property
+    def for_likeness(self) -> Features | None:
+        return self.base.for_likeness
+
+    def leading(self, count: int) -> slice:
+        return self.standardiser.leading(count)
+
+    def gist(self, vectors: Array) -> Array:
+        return self.standardiser.class_tokens(vectors)
+
     def describe(self) -> str:
         return self.base.describe()
 

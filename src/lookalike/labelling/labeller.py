@@ -24,7 +24,7 @@ from lookalike.labelling.learner import Learner, margins
 from lookalike.labelling.review import Doubt, doubts
 from lookalike.labelling.sheet import Mark
 from lookalike.labelling.source import open_photos
-from lookalike.model import Prediction, in_order
+from lookalike.model import Answer, Prediction, in_order
 from lookalike.result import Result
 
 RANDOM_SHARE = 0.2
@@ -268,11 +268,11 @@ class Labeller:
         if not learner.can_guess or standardiser is None:
             raise LookalikeError("There is nothing to guess with yet: label photos of two classes.")
 
-        def ranked() -> Iterator[tuple[dict[Label, float], None]]:
+        def ranked() -> Iterator[Answer]:
             workers = self.heap.workers.quiet()
             codes = standardiser(self.heap.features.extract_once(inputs.samples, workers), workers)
             for row in learner.probabilities(learner.scores_of(codes)):
-                yield _ranked(row, classes), None
+                yield _ranked(row, classes), None, None
 
         return list(in_order(inputs, ranked()))
 

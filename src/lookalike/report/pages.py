@@ -1,5 +1,6 @@
 """The pages of a run, a stress test and an inspection: choosing what to show."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,22 @@ from PIL import Image
 from lookalike.arrays import Array
 from lookalike.classifiers.linear import LinearModel
 from lookalike.compute.workers import Workers
-from lookalike.data import SPLIT_NAMES
+from lookalike.data import SPLIT_NAMES, Images
 from lookalike.diagnostics.inspection import Inspection
 from lookalike.diagnostics.notes import family_notes
 from lookalike.diagnostics.stress import Stress
+from lookalike.errors import LookalikeError
+from lookalike.features.attribution import has_tokens
 from lookalike.model import Model
 from lookalike.report.confusion import arrange_confusion
-from lookalike.report.plots import calibration_plot, tuning_plots
+from lookalike.report.heat_maps import heat_map
+from lookalike.report.plots import (
+    Plot,
+    calibration_plot,
+    learning_plot,
+    precision_plot,
+    tuning_plots,
+)
 from lookalike.report.rendering import render
 from lookalike.report.thumbnails import (
     LARGE_SIDE,
@@ -35,6 +45,8 @@ MOST_IN_FAMILY = 8
 MOST_TEMPLATES = 100
 MOST_SKIPPED = 50
 SURE = 0.9
+PROMISES = (0.9, 0.95, 0.98, 0.99)
+MOST_HEAT_MAPS, HEAT_SIDE = 4, 320
 MOST_CLASSES = 24
 MOST_TYPICAL = 2  # at each end of a class
 
@@ -84,6 +96,7 @@ def render_report(result: Result, workers: Workers) -> str:
             "answers": answers,
             "confusion": confusion,
             "mistakes": mistakes,
+            "heat_maps": _heat_maps(result, answers, mistakes),
             "calibration": calibration_plot(test.score),
             "sure": SURE,
             "when_sure": answers.correct[answers.confidence >= SURE],
@@ -96,6 +109,8 @@ def render_report(result: Result, workers: Workers) -> str:
         noun=dataset.noun,
         label_of=lambda row: str(dataset.classes[dataset.labels[row]]),
         tuning=tuning_plots(result),
+        learning=result.learning_curve and learning_plot(result.learning_curve, dataset.noun),
+        rules=_rules(result.model),
         suspects=suspects,
         leaks=leaks,
         copies=copies,
@@ -129,6 +144,32 @@ def render_inspection(inspection: Inspection, workers: Workers) -> str:
         small=thumbnails(dataset.samples, small, affordable_side(dataset.samples, small), workers),
         side=largest_side(dataset.samples),
     )
+
+
+def _heat_maps(result: Result, answers: Answers, mistakes: list[int]) -> dict[int, str]:
+    """By position in the test. Where the features need many slow passes, there are none."""
+    model, samples, maps = result.model, result.dataset.samples, {}
+    if isinstance(samples, Images) and (
+        has_tokens(model.features) or not model.features.operations
+    ):
+        for position in mistakes[:MOST_HEAT_MAPS]:
+            with suppress(LookalikeError):  # a file that has gone since must not cost a whole run
+                image = samples.take([answers.rows[position]])
+                side = min(HEAT_SIDE, 4 * int(image.sizes.max()))
+                maps[position] = data_uri(
+                    heat_map(model, image, answers.labels[position], side), 3 * side
+                )
+    return maps
+
+
+def _rules(model: Model) -> tuple[Plot, dict[float, float]] | None:
+    """The plot, and the share that each usual promise would accept."""
+    if len(steps := model.held_out.precisions() if model.held_out else []) < 2:
+        return None
+    shares = {
+        p: max((share for _, share, _, bound in steps if bound >= p), default=0) for p in PROMISES
+    }
+    return precision_plot(steps), shares
 
 
 def _telling_families(families: Families) -> list[list[int]]:

@@ -8,7 +8,7 @@ from lookalike.classifiers import CLASSIFIERS
 from lookalike.errors import counted
 from lookalike.metrics import Score, wilson_interval
 from lookalike.report.rendering import percent
-from lookalike.result import Result
+from lookalike.result import LearningCurve, Result
 from lookalike.selection.candidates import Candidate
 
 CHARACTERS_ACROSS = 32  # of ticks' labels, on a phone
@@ -84,6 +84,41 @@ def calibration_plot(score: Score) -> Plot:
     ]
     axis = _percent_axis([0, 1])
     return Plot("How often it was right", "How sure it was", axis, axis, {"": points})
+
+
+def learning_plot(curve: LearningCurve, noun: str) -> Plot:
+    points = [
+        Point(size, accuracy, *interval, f"{counted(size, noun)}: {percent(accuracy)}")
+        for size, accuracy, interval in zip(
+            curve.sizes, curve.accuracies, curve.intervals, strict=True
+        )
+    ]
+    y = _percent_axis([end for interval in curve.intervals for end in interval])
+    return Plot("Validation accuracy", f"Training {noun}s", _log_axis(curve.sizes), y, {"": points})
+
+
+def precision_plot(steps: list[tuple[float, float, float, float]]) -> Plot:
+    """See `HeldOut.precisions`. The band runs down to what can be promised."""
+    shown = [step for step in steps[:: 1 + len(steps) // 25] if step[1] >= 0.1]
+    points = [
+        Point(
+            share,
+            precision,
+            bound,
+            precision,
+            f"{percent(share, 0)} accepted: {percent(precision)} right",
+            2,
+        )
+        for _, share, precision, bound in shown[::-1]
+    ]
+    y = _percent_axis([1, *(point.low for point in points)])
+    return Plot(
+        "Precision of the accepted answers",
+        "Share accepted",
+        _percent_axis([0, 1]),
+        y,
+        {"": points},
+    )
 
 
 def _curves(

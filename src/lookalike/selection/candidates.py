@@ -51,6 +51,16 @@ class Grid:
                     f"--{option} is for {' and '.join(names)}: add {names[-1]} to --classifier."
                 )
 
+    def to_json(self) -> dict[str, Any]:
+        names = [kind.name for kind in self.kinds]
+        return {"classifiers": names, "asked": dict(self.asked), "named": self.is_named}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any], measure: str) -> "Grid":
+        kinds = tuple(CLASSIFIERS[name] for name in fields["classifiers"])
+        asked = {option: tuple(values) for option, values in fields["asked"].items()}
+        return cls(kinds, asked, measure, fields["named"])
+
     def has_one_setting(self) -> bool:
         return sum(len(kind.grid(self.asked)) for kind in self.kinds) == 1
 

@@ -39,7 +39,7 @@ class Kinship:
         if independent:
             pool = replace(pool, group_keys=None, groups=None)
         elif pool.groups is None:
-            vectors = features.extract(pool.samples, workers) if features else None
+            vectors = features.vectors(pool.samples, workers) if features else None
             seen = replace(looks.take(rows), vectors=vectors)
         families = find_families(pool, seen, copies[rows], workers)
         return cls(looks, copies, families.among(len(dataset), rows))

@@ -191,7 +191,7 @@ def tune(
     for features in sorted(recipes, key=lambda features: -features.strength):
         shape = int(labels.max()) + 1, grid.measure == "balanced"
         rival = max((trial.merit for _, trial in contenders), default=0.0)
-        rows = LabelledVectors(features.extract(samples, workers), labels, *shape, workers)
+        rows = LabelledVectors(features.vectors(samples, workers), labels, *shape, workers)
         validation = Validation(features, rows, folds, splitter, grid, rival)
         del rows  # the raw layers of a large set are most of the memory
         candidates[:0] = validation.run().candidates

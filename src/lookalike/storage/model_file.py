@@ -1,126 +1,88 @@
-"""A model as one safetensors file. docs/model-file.md describes the format."""
+"""A model as one safetensors file, and its test rows as another.
 
-import json
+docs/model-file.md describes the format.
+"""
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import xxhash
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
-
-from lookalike.arrays import LARGEST_IN_MEMORY, Array, concatenate, contiguous
+from lookalike.arrays import Array
 from lookalike.classifiers import CLASSIFIERS
 from lookalike.classifiers.calibration import Calibration
 from lookalike.compute.workers import Workers
-from lookalike.data import InputSpec
+from lookalike.data import InputSpec, Label
 from lookalike.data.images.scale import USUAL_RANGES, Scale
-from lookalike.disk import replacing
-from lookalike.errors import LookalikeError
 from lookalike.features import Features, restore_features
-from lookalike.model import Model, TrainingRows
+from lookalike.model import Model
+from lookalike.rules import HeldOut
+from lookalike.storage.rows_file import read_rows, write_rows
+from lookalike.training_rows import TrainingRows
 
 FORMAT_VERSION = 3
-FEATURES = "features."
+FEATURES, HELD_OUT = "features.", "held_out."
 
 
 def write_model(model: Model, path: Path) -> None:
     feature_settings, feature_arrays = model.features.state()
-    rows, classifier = model.rows, model.classifier
-    settings = json.dumps(
-        {
-            "features": feature_settings,
-            "classifier": classifier.name,
-            "params": classifier.params,
-            "classes": model.classes,
-            "balanced": model.balanced,
-            "calibration": asdict(classifier.calibration),
-            "unknown_distance": model.unknown_distance,
-            "input": asdict(model.spec),
-            "independent": model.independent,
-            "vector_type": rows.vectors.dtype.name,
-        }
-    )
+    classifier = model.classifier
+    settings = {
+        "features": feature_settings,
+        "classifier": classifier.name,
+        "params": classifier.params,
+        "classes": model.classes,
+        "balanced": model.balanced,
+        "calibration": asdict(classifier.calibration),
+        "unknown_distance": model.unknown_distance,
+        "input": asdict(model.spec),
+        "independent": model.independent,
+        "tuning": model.tuning,
+    }
     arrays = {
-        "vectors": rows.vectors,
-        "labels": rows.labels.astype(np.int64),
-        "hashes": rows.hashes,
-        "signatures": rows.signatures,
-        "palettes": rows.palettes if rows.palettes.size else None,
-        "groups": rows.group_keys,
-        "names": np.frombuffer(json.dumps(list(rows.names)).encode(), np.uint8),
+        "test_hashes": model.test_hashes,
         **{name: getattr(classifier, name) for name in classifier.tensors},
         **{FEATURES + name: array for name, array in feature_arrays.items()},
+        **{
+            HELD_OUT + name: x
+            for name, x in (vars(model.held_out) if model.held_out else {}).items()
+        },
     }
-    tensors = {name: contiguous(array) for name, array in arrays.items() if array is not None}
-    metadata = {
-        "format": "lookalike",
-        "version": str(FORMAT_VERSION),
-        "settings": settings,
-        "checksum": _checksum(settings, tensors),
-    }
-    with replacing(path) as partial:
-        try:
-            save_file(tensors, partial, metadata)
-        except SafetensorError as error:
-            raise OSError(f"Could not write {path.name}: {error}") from error
+    write_rows(path, "lookalike", FORMAT_VERSION, settings, model.rows, arrays)
 
 
 def read_model(path: Path, workers: Workers, mapped: bool = True) -> Model:
-    """Windows can't replace a file while it is `mapped`."""
-    damaged = LookalikeError(
-        f"{path} is damaged, or is no lookalike model: copy it afresh, or train again."
-    )
-    try:
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != "lookalike":
-                raise damaged
-            if int(metadata["version"]) > FORMAT_VERSION:
-                raise LookalikeError(
-                    f"{path} is in model format {int(metadata['version'])}, which is newer than "
-                    f"this lookalike's {FORMAT_VERSION}: upgrade lookalike."
-                )
-            settings = json.loads(metadata["settings"])
-            vector_type = np.dtype(settings.pop("vector_type"))
-            tensors = {name: file.get_tensor(name) for name in set(file.keys()) - {"vectors"}}
-            tensors["vectors"] = _vectors(file, path, vector_type)
-            if not mapped:
-                tensors["vectors"] = concatenate([tensors["vectors"]])
-        if _checksum(metadata["settings"], tensors) != metadata["checksum"]:
-            raise damaged
-    except LookalikeError:
-        raise
-    except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise damaged from error
+    version, settings, rows, tensors = read_rows(path, "lookalike", FORMAT_VERSION, mapped)
+
+    def under(prefix: str) -> dict[str, Array]:
+        return {n.removeprefix(prefix): x for n, x in tensors.items() if n.startswith(prefix)}
+
     features = settings.pop("features")
-    if metadata["version"] == "1" and features["kind"] == "dinov2":
+    if version == 1 and features["kind"] == "dinov2":
         features["coarse"] = not features["float32"]
-    feature_arrays = {
-        name.removeprefix(FEATURES): array
-        for name, array in tensors.items()
-        if name.startswith(FEATURES)
-    }
-    kind = CLASSIFIERS[settings.pop("classifier")]
-    state = settings.pop("params") | {name: tensors[name] for name in kind.tensors}
-    restored = restore_features(features, feature_arrays)
+    kind, restored = (
+        CLASSIFIERS[settings.pop("classifier")],
+        restore_features(features, under(FEATURES)),
+    )
+    state = settings.pop("params") | {name: tensors.get(name) for name in kind.tensors}
     return Model(
         classifier=kind(**state, calibration=Calibration(**settings.pop("calibration"))),
         features=restored,
         spec=_spec(settings, restored),
-        rows=TrainingRows(
-            tensors["vectors"],
-            tensors["labels"].astype(np.intp, copy=False),
-            tensors["hashes"],
-            tensors["signatures"],
-            json.loads(tensors["names"].tobytes()),
-            tensors.get("palettes", tensors["signatures"][:, :0]),
-            tensors.get("groups"),
-        ),
+        rows=rows,
+        held_out=HeldOut(**under(HELD_OUT)) if under(HELD_OUT) else None,
+        test_hashes=tensors.get("test_hashes"),
         workers=workers,
         **settings,
     )
+
+
+def write_test(rows: TrainingRows, classes: list[Label], path: Path) -> None:
+    write_rows(path, "lookalike test", FORMAT_VERSION, {"classes": classes}, rows, {})
+
+
+def read_test(path: Path) -> tuple[TrainingRows, list[Label]]:
+    _, settings, rows, _ = read_rows(path, "lookalike test", FORMAT_VERSION, mapped=False)
+    return rows, settings["classes"]
 
 
 def _spec(settings: dict[str, Any], features: Features) -> InputSpec:
@@ -132,22 +94,3 @@ def _spec(settings: dict[str, Any], features: Features) -> InputSpec:
         ends = min(white, 0), abs(white)
         scale = Scale(*ends, deep=True, takes_bytes=ends in USUAL_RANGES)
     return InputSpec(scale, grey=bool(shape and shape[2] == 1), size=shape and shape[:2])
-
-
-def _vectors(file: Any, path: Path, dtype: np.dtype[Any]) -> Array:
-    """The training vectors, which stay on disk if they are large."""
-    if path.stat().st_size <= LARGEST_IN_MEMORY:
-        return file.get_tensor("vectors")
-    with path.open("rb") as raw:  # safetensors: the header's length, the header, the tensors
-        length = int.from_bytes(raw.read(8), "little")
-        entry = json.loads(raw.read(length))["vectors"]
-        offset = 8 + length + entry["data_offsets"][0]
-        return np.asarray(np.memmap(raw, dtype, "r", offset, tuple(entry["shape"])))
-
-
-def _checksum(settings: str, tensors: dict[str, Array]) -> str:
-    digest = xxhash.xxh3_64(settings.encode())
-    for name, array in sorted(tensors.items()):
-        digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()

@@ -18,7 +18,7 @@ def prepare_output(path: Path, *suffixes: str) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise LookalikeError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
     check_writable(path.parent)
-    if path.exists() and path.stat().st_size and not _is_ours(path):
+    if not is_replaceable(path):
         raise LookalikeError(
             f"{path} exists, and this command did not write it: give another name, or delete it."
         )
@@ -40,7 +40,9 @@ def check_writable(folder: Path, cure: str = "give -o another place") -> None:
         raise LookalikeError(f"{existing} is no folder that you can write in: {cure}.")
 
 
-def _is_ours(path: Path) -> bool:
+def is_replaceable(path: Path) -> bool:
+    if not path.is_file() or not path.stat().st_size:
+        return not path.is_dir()
     if path.suffix.lower() == ".npz":
         from lookalike.data.readers.numpy_files import are_saved_vectors
 

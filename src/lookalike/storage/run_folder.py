@@ -1,5 +1,6 @@
 """A run's folder. No run replaces another, and a kill at any moment leaves whole files."""
 
+import csv
 import json
 import os
 import secrets
@@ -9,24 +10,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
+from lookalike.data import Label
 from lookalike.disk import write_whole
 from lookalike.errors import LookalikeError, LookalikeWarning
-from lookalike.model import Model
-from lookalike.result import FORMAT_VERSION, Result
+from lookalike.result import ANSWER_COLUMNS, Result
 from lookalike.selection.candidates import Candidate
-from lookalike.spreadsheet import to_csv
-from lookalike.storage.model_file import write_model
+from lookalike.spreadsheet import as_typed, to_csv
+from lookalike.storage.model_file import read_test, write_model, write_test
 from lookalike.storage.outputs import check_writable
+from lookalike.training_rows import TrainingRows
 
 MODEL = "model.safetensors"
+TEST_ROWS = "test.safetensors"
 RESULT = "result.json"
 PREDICTIONS = "predictions.csv"
 REPORT = "report.html"
 STRESS = "stress.html"
-EARLIER = "earlier"  # where the scores of a model go when `add` changes it
-RUN_FILES = (MODEL, RESULT, PREDICTIONS, REPORT)
+EARLIER = "earlier"  # where a model and its scores go when `add` changes it
+RUN_FILES = (MODEL, TEST_ROWS, RESULT, PREDICTIONS, REPORT)
 
 
 def find_model(run: Path) -> Path:
@@ -72,15 +74,9 @@ def read_candidates(run: Path) -> list[Candidate]:
 
 def save_run(result: Result, report: str | None, wanted: Path, *, insist: bool) -> Path:
     """Save in `wanted`, or in the first free one of `wanted-2`, `wanted-3`, ..."""
-    files: dict[str, str | bytes] = {
-        RESULT: _json(result.to_json()),
-        PREDICTIONS: _predictions(result),
-    }
-    if report is not None:
-        files[REPORT] = report
     folder = wanted
     for number in count(2):
-        if not _is_taken(folder) and _try_saving(result.model, files, folder):
+        if not _is_taken(folder) and _try_saving(result, report, folder):
             break
         folder = wanted.absolute().with_name(f"{wanted.absolute().name}-{number}")
         folder = folder if wanted.is_absolute() else Path(os.path.relpath(folder))
@@ -99,28 +95,60 @@ def exclusive(model_path: Path) -> Iterator[None]:
         yield
 
 
-def replace_model(path: Path, model: Model, summary: dict[str, Any]) -> None:
-    """Swap in a changed model. The old one's scores move aside first, as they aren't its scores."""
-    folder = path.parent
-    with _staging(folder) as stage:
-        write_model(model, stage / MODEL)
-        scores = [
-            name for name in (RESULT, PREDICTIONS, REPORT, STRESS) if (folder / name).exists()
-        ]
-        if path.name != MODEL or not scores:
-            (stage / MODEL).replace(path)
-            return
-        write_whole(stage / RESULT, _json({"format": FORMAT_VERSION, **summary, "test": None}))
-        earlier = next(p for n in count(1) if not (p := folder / EARLIER / str(n)).exists())
-        earlier.mkdir(parents=True)
-        with ExitStack() as undo:  # Windows won't move a file that another program has open
-            undo.callback(_remove_if_empty, earlier, earlier.parent)
-            for name in scores:
-                (folder / name).replace(earlier / name)
-                undo.callback((earlier / name).replace, folder / name)
-            (stage / MODEL).replace(path)
-            undo.pop_all()
-        (stage / RESULT).replace(folder / RESULT)
+def read_test_rows(model_path: Path) -> tuple[TrainingRows, list[Label]] | None:
+    path = model_path.with_name(TEST_ROWS)
+    return read_test(path) if model_path.name == MODEL and path.exists() else None
+
+
+def tested_names(model_path: Path) -> set[str]:
+    """For a model that doesn't know its test images: their names, as far as its folder tells."""
+    folder, names = model_path.parent, set()
+    for path in (
+        (folder / PREDICTIONS, *folder.glob(f"{EARLIER}/*/{PREDICTIONS}"))
+        if model_path.name == MODEL
+        else ()
+    ):
+        with (
+            suppress(OSError, ValueError, LookupError),
+            path.open(encoding="utf-8-sig", newline="") as file,
+        ):
+            names |= {as_typed(row["path"]) for row in csv.DictReader(file)}
+    return names
+
+
+def replace_run(path: Path, result: Result, report: str) -> Path:
+    """Swap in a changed model, and return where the old one is kept.
+
+    The old scores move aside first and the new ones come last, so none lies beside another's model.
+    """
+    folder, is_run = path.parent, path.name == MODEL
+    places = (
+        folder / EARLIER / str(n) / MODEL if is_run else path.with_stem(f"{path.stem}-earlier-{n}")
+        for n in count(1)
+    )
+    kept = next(place for place in places if not (place.parent if is_run else place).exists())
+    with _staging(folder) as stage, ExitStack() as undo:  # Windows won't move a file that is open
+        names = _write_run(result, report, stage) if is_run else []
+        if not is_run:
+            write_model(result.model, stage / MODEL)
+        shutil.copy2(path, stage / EARLIER)
+        if is_run:
+            kept.parent.mkdir(parents=True)
+            undo.callback(_remove_if_empty, kept.parent, kept.parent.parent)
+            if (folder / TEST_ROWS).exists():
+                shutil.copy2(folder / TEST_ROWS, kept.with_name(TEST_ROWS))
+                undo.callback(kept.with_name(TEST_ROWS).unlink)
+        (stage / EARLIER).replace(kept)
+        undo.callback(kept.unlink)
+        for name in (RESULT, PREDICTIONS, REPORT, STRESS) if is_run else ():
+            if (folder / name).exists():
+                (folder / name).replace(kept.with_name(name))
+                undo.callback(kept.with_name(name).replace, folder / name)
+        (stage / MODEL).replace(path)
+        undo.pop_all()
+        for name in names[1:]:
+            (stage / name).replace(folder / name)
+    return kept.parent if is_run else kept
 
 
 def _remove_if_empty(*folders: Path) -> None:
@@ -133,19 +161,31 @@ def _is_taken(folder: Path) -> bool:
     return folder.is_file() or any(os.path.lexists(folder / name) for name in RUN_FILES)
 
 
-def _try_saving(model: Model, files: dict[str, str | bytes], folder: Path) -> bool:
+def _try_saving(result: Result, report: str | None, folder: Path) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     with _staging(folder) as stage:
-        write_model(model, stage / MODEL)
-        for name, content in files.items():
-            write_whole(stage / name, content)
+        names = _write_run(result, report, stage)
         try:
             (folder / PREDICTIONS).touch(exist_ok=False)  # of two racing runs, one gets past this
         except FileExistsError:
             return False
-        for name in (MODEL, *files):
+        for name in names:
             (stage / name).replace(folder / name)
     return True
+
+
+def _write_run(result: Result, report: str | None, folder: Path) -> list[str]:
+    """Returns the files' names, the model's first."""
+    write_model(result.model, folder / MODEL)
+    if result.test_rows:
+        write_test(result.test_rows, result.dataset.classes, folder / TEST_ROWS)
+    write_whole(folder / RESULT, json.dumps(result.to_json(), indent=1) + "\n")
+    write_whole(
+        folder / PREDICTIONS, to_csv(ANSWER_COLUMNS, result.test.answers() if result.test else ())
+    )
+    if report is not None:
+        write_whole(folder / REPORT, report)
+    return [name for name in RUN_FILES if (folder / name).exists()]
 
 
 @contextmanager
@@ -157,35 +197,3 @@ def _staging(folder: Path) -> Iterator[Path]:
         yield stage
     finally:
         shutil.rmtree(stage, ignore_errors=True)
-
-
-def _json(document: dict[str, Any]) -> str:
-    return json.dumps(document, indent=1) + "\n"
-
-
-def _predictions(result: Result) -> bytes:
-    header = ("path", "label", "predicted", "probability", "correct")
-    if (test := result.test) is None:
-        return to_csv(header, [])
-    columns = (
-        test.rows,
-        test.labels,
-        test.probabilities.argmax(axis=1),
-        test.probabilities.max(axis=1),
-    )
-    names, classes = result.dataset.names, test.classes
-    return to_csv(
-        header,
-        (
-            (
-                names[row],
-                classes[label],
-                classes[predicted],
-                round(probability, 6),
-                label == predicted,
-            )
-            for row, label, predicted, probability in zip(
-                *(c.tolist() for c in columns), strict=True
-            )
-        ),
-    )

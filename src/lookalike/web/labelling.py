@@ -216,7 +216,7 @@ def labelling_app(labeller: Labeller) -> FastAPI:
         names, contents = zip(*uploads, strict=True)
         if training.result:
             model = training.result.model
-            found = list(model.answers(model.load_inputs(contents), remember=False))
+            found = list(model.answers(model.load_inputs(contents), once=model.workers))
         else:
             found = labeller.guess(load_inputs(contents, expect=heap.spec))
         return [replace(each, path=name) for each, name in zip(found, names, strict=True)]

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from lookalike import arrays
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
-from lookalike.data.files import Packed
+from lookalike.data.files import Packed, content
 from lookalike.data.images.channels import axes_of, channels_last, to_bytes
 from lookalike.data.images.decode import Item, Source, decode, file_bytes
 from lookalike.data.images.resize import resample
@@ -174,6 +174,11 @@ class Images:
         if identify(pixels[None])[0][0] != survey.hashes[row]:
             raise Unreadable("it has other pixels now")
         return picture_of(pixels)
+
+    def file(self, index: int) -> bytes | None:
+        """The image's file, if it came from one."""
+        source = self._originals[self._rows[index]]
+        return content(source) if isinstance(source, str | Packed) else None
 
     def _source(self, row: int) -> Source:
         """A small image of bytes is pickled as its preview alone."""

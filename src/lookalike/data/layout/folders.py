@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 from lookalike.data.dataset import Options
@@ -84,7 +85,9 @@ def read_folders(
     counts = Counter(map(folder_of, names))
     root = _grow(counts, own_name)
     if options.class_level is None:
-        classes = _Search(source, set(options.known_classes)).from_root(root)
+        classes = _Search(
+            source, set(options.known_classes), bool(options.known_classes)
+        ).from_root(root)
     else:
         classes = [f for f in (root, *root.below()) if len(f.parts) == options.class_level]
     home = {tuple(map(clean, folder.parts)): folder for folder in classes}
@@ -138,6 +141,7 @@ class _Search:
 
     source: str
     known: set[str]
+    is_for_model: bool
     depth: int = 0  # of the last classes found
 
     def from_root(self, root: _Folder) -> list[_Folder]:
@@ -173,8 +177,27 @@ class _Search:
                     _at_level(level, "If they are the classes"),
                 )
             return self._through(sorted(level, key=lambda folder: -len(_level(folder))))
+        if self.is_for_model and not self.depth and (home := self._new_class(top, chain, level)):
+            return [home]
         self._check_no_rival(level)
         return level
+
+    def _new_class(
+        self, top: _Folder, chain: list[_Folder], level: list[_Folder]
+    ) -> _Folder | None:
+        """Folders that a model doesn't know may be the parts of one new class, the folder above."""
+        home = (chain or [top])[-1]
+        if home.is_like(_WRAPPER) or split_named(home.name) is not None:
+            return None
+        if all(folder.is_like(_SERIAL) for folder in level) and not any(
+            map(_SERIAL.fullmatch, self.known)
+        ):
+            return home
+        if (
+            chain and home.name != Path(self.source).name.partition(".")[0]
+        ):  # an archive's own folder
+            raise self._two_levels([home], level)
+        return None
 
     def _through(self, folders: list[_Folder]) -> list[_Folder]:
         found: list[_Folder] = []

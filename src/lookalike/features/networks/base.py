@@ -1,5 +1,6 @@
 """What a pretrained network offers to the runtimes."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -96,6 +97,7 @@ def check_fits(size: int, name: object) -> None:
 
 
 def open_session(graph: bytes) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

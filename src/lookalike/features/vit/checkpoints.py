@@ -1,10 +1,12 @@
 """The published networks: DINOv2 (Oquab et al., 2023) in three sizes, and reading them."""
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from lookalike.arrays import Array
@@ -46,6 +48,16 @@ def read_weights(path: Path, spec: Spec, size: int) -> Weights:
         tensors["layernorm.weight"],
         tensors["layernorm.bias"],
     )
+
+
+@lru_cache(maxsize=1)
+def read_ending(path: Path, spec: Spec) -> tuple[dict[str, Linear], Array]:
+    """The last block, and the gain of the norm after it."""
+    prefix = f"encoder.layer.{spec.depth - 1}."
+    with safe_open(path, "numpy") as file:
+        names = [name for name in list(file.keys()) if name.startswith((prefix, "layernorm."))]
+        tensors = {name: file.get_tensor(name) for name in names}
+    return _block(tensors, prefix), tensors["layernorm.weight"]
 
 
 def _block(tensors: dict[str, Array], prefix: str) -> dict[str, Linear]:

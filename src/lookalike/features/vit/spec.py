@@ -30,6 +30,7 @@ class Recipe:
     float32: bool = False
     # As models of format 1 were trained: 8 bits in every product, and one scale for a token.
     coarse: bool = False
+    pooled: bool = True  # or else the taps' tokens follow the class token, as they are
 
     def is_exact(self, block: int, layer: str) -> bool:
         """Whether a product needs more than 8 bits. A few inputs of the first MLP are 20 times

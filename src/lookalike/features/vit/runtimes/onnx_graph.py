@@ -45,6 +45,8 @@ def build_graph(weights: Weights, recipe: Recipe, round_inputs: bool = True) -> 
 
     def pooled(x: str) -> list[str]:
         """As `pooling.pool`."""
+        if not recipe.pooled:
+            return [x]
         tokens = g("LayerNormalization", x, weights.gain, epsilon=EPSILON)
         by_region = g.constant(regions(side, side))
         means = g("MatMul", by_region, tokens)

@@ -162,8 +162,10 @@ class Pass:
         x /= np.sqrt(x.var(axis=1, keepdims=True) + EPSILON)
         parts = [x * self.arrays["gain"] + self.arrays["bias"]]
         for tap in self.taps.values():
-            parts += pool(
-                tap[:rows].reshape(self.count, self.tokens, -1), self.regions, self.arrays["bias"]
+            tokens = tap[:rows].reshape(self.count, self.tokens, -1)
+            whole = [tokens.reshape(self.count, -1)]
+            parts += (
+                pool(tokens, self.regions, self.arrays["bias"]) if self.recipe.pooled else whole
             )
         return np.hstack(parts)
 
@@ -189,7 +191,8 @@ class Pass:
                     steps.append(bind("attend", *own, *spare[4:]))
             steps += self._after_attention(block, share, spare)
             if (tap := self.taps.get(block + 1)) is not None:
-                steps.append(bind("normalise", x, count, self.width, arrays["gain"], tap[share]))
+                normalise = bind("normalise", x, count, self.width, arrays["gain"], tap[share])
+                steps.append(normalise if self.recipe.pooled else partial(np.copyto, tap[share], x))
         return stages
 
     def _last_block(self) -> list[Step]:
