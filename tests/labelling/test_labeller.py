@@ -42,7 +42,7 @@ def test_a_few_answers_label_the_heap_and_only_they_are_stored(photos, truth):
     assert {each.path: each.label for each in labeller.predictions()} == truth
     assert {each.path for each in labeller.suggest(70)} == truth.keys() - labeller.labels.keys()
     rows = rows_in(photos / "labels.csv")
-    assert [(row["file"], row["labelled_by"]) for row in rows] == [
+    assert [(row["file"], row["lookalike_by"]) for row in rows] == [
         (x.path, "person") for x in first
     ]
     assert trained_labels(photos) == open_heap(photos).labels == labeller.labels
@@ -118,7 +118,7 @@ def test_someones_own_table_keeps_all_that_it_holds(photos, truth, column, is_so
         ("2", "cow"),
         ("999", "bee"),
     ]
-    assert rows[2]["label_before"] == "cow" and all(
+    assert rows[2]["lookalike_before"] == "cow" and all(
         r.get("notes", "=1+1; é") == "=1+1; é" for r in rows[:5]
     )
     dataset = lk.load_dataset(photos, lenient=True)
@@ -139,6 +139,57 @@ def test_labels_follow_renamed_photos(photos, truth):
     assert labeller.labels == trained_labels(photos) == expected
     labeller.assign({"0.png": "cow", "6.png": "ant"})
     assert open_heap(photos).labels == expected | {"0.png": "cow", "6.png": "ant"}
+
+
+def test_a_photo_may_be_renamed_while_it_is_labelled(photos, truth):
+    labeller = open_heap(photos)
+    labeller.assign({"0.png": "ant", "1.png": "bee"})
+    asked = labeller.suggest(1)[0].path
+    unseen = next(name for name in list(truth)[2:] if name != asked)
+    for name in ("0.png", asked, unseen):
+        (photos / name).rename(photos / f"new {name}")
+    labeller.rename("ant", "emmet")
+    labeller.assign({asked: "cow"})
+    with pytest.raises(LookalikeError, match="moved or deleted, so that was not saved"):
+        labeller.assign({unseen: "cow"})
+    assert open_heap(photos).labels == {"new 0.png": "emmet", "1.png": "bee", f"new {asked}": "cow"}
+
+
+def test_a_photo_that_takes_a_deleted_ones_name_does_not_take_its_label(photos, truth):
+    kept = dict(list(truth.items())[3:33])
+    open_heap(photos).assign(kept | {"0.png": "ant"})
+    os.utime(photos / "1.png", (1e9, 1e9))
+    (photos / "1.png").replace(photos / "0.png")
+    labeller = open_heap(photos)
+    assert labeller.labels == kept
+    labeller.assign({"0.png": "bee"})
+    (photos / "0.png").touch()
+    assert open_heap(photos).labels == kept | {"0.png": "bee"}
+
+
+def test_a_table_with_several_annotators_loses_nothing(photos, truth):
+    lines = ["file,label,labelled_by", "0.png,ant,A", "0.png,bee,B", "1.png,bee,A", "1.png,,B"]
+    table = write(photos / "labels.csv", "\n".join(lines).encode())
+    labeller = open_heap(photos)
+    assert labeller.labels == {"1.png": "bee"}
+    labeller.assign({"0.png": "cow", "1.png": "cow"})
+    labeller.assign({"0.png": "ant"})
+    assert [row["lookalike_before"] for row in rows_in(table)] == ["ant", "bee", "bee", ""]
+    labeller.undo()
+    labeller.undo()
+    assert [",".join(list(row.values())[:3]) for row in rows_in(table)][:3] == lines[1:4]
+
+
+def test_classes_keep_their_order_and_so_their_keys(photos, truth):
+    labeller = open_heap(photos)
+    for name in ("2.png", "0.png", "1.png"):
+        labeller.assign({name: labeller.add_class(truth[name])})
+    assert list(open_heap(photos).classes) == ["cow", "ant", "bee"]
+
+
+def test_a_half_sorted_folder_is_trained_on_as_it_is(photos):
+    write_heap(photos, 60, lambda n, label: f"{label}/{n}.png" if n < 45 else f"{n}.png")
+    assert sum(open_heap(photos).train().to_json()["counts"].values()) == 45
 
 
 @pytest.mark.parametrize(
@@ -173,7 +224,7 @@ def test_classes_are_renamed_merged_and_removed_and_each_step_undone(photos, tru
         lambda: labeller.rename("ant", "emmet"),
         lambda: labeller.rename("emmet", "bee"),
         lambda: labeller.rename("cow", None),
-        lambda: labeller.skip(["1.png"]),
+        lambda: labeller.skip("1.png"),
     ):
         states.append(labeller.labels)
         step()
@@ -223,7 +274,9 @@ def test_train_tests_on_the_random_draws(photos):
     with warnings.catch_warnings(action="error"):
         result = lk.train(photos, features="pixels", classifier="ridge", save=False)
     drawn = {
-        row["file"] for row in rows_in(photos / "labels.csv") if row["label_asked"] == "at random"
+        row["file"]
+        for row in rows_in(photos / "labels.csv")
+        if row["lookalike_asked"] == "at random"
     }
     assert {result.dataset.names[row] for row in result.plan.test} == drawn and len(drawn) == 36
     low, high = labeller.estimate().interval

@@ -147,6 +147,19 @@ def test_guesses_below_the_fold_are_shown_before_they_are_confirmed(serve, photo
     assert page.evaluate("view.scrollTop") > 0 and len(labeller.labels) == 20
 
 
+def test_the_viewer_labels_only_its_photo_and_many_classes_hide_no_button(serve, photos, truth):
+    labeller = open_heap(photos, classes=[f"class {number}" for number in range(40)])
+    for size in ((1366, 680), (768, 1024)):
+        page = serve(labeller, size)
+        expect(page.locator("#undo")).to_be_in_viewport(ratio=1)
+    path = focused(page)
+    press(page, "a", " ", "2")
+    expect(page.locator(".tile .tag.class")).to_have_count(1)
+    assert labeller.labels == {path: "class 1"}
+    press(page, "u")
+    expect(page.locator(".tile .tag.class")).to_have_count(0)
+
+
 def test_more_like_this_and_a_family(serve, photos):
     photos.mkdir()
     for number in range(120):

@@ -1,6 +1,7 @@
 """The columns that `lookalike label` adds to a table, and finding its photos after a renaming."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,14 +10,20 @@ from xxhash import xxh3_64_hexdigest
 
 from lookalike.data.files import MISSING, File, Packed, Tree, size_of
 
-BY, ASKED, STATUS, FINGERPRINT = "labelled_by", "label_asked", "label_status", "photo_fingerprint"
-BEFORE = "label_before"  # what someone's own table said, where that was changed
+BY, ASKED, STATUS, FINGERPRINT = (
+    "lookalike_by",
+    "lookalike_asked",
+    "lookalike_status",
+    "lookalike_photo",
+)
+BEFORE = "lookalike_before"  # what someone's own table said, where that was changed
 COLUMNS = BY, ASKED, STATUS, FINGERPRINT, BEFORE
 PERSON, FOUND = "person", "folder or table"  # by whom
 AT_RANDOM, WITH = "at random", "with "  # how a photo came to be asked; then a relative's name
 SKIPPED, UNUSABLE, CHECKED = "skipped", "not usable", "checked"
 
 _PIECE = 2**13
+_CLOCK_STEP = 20  # milliseconds by which a file's time may lag
 
 
 def is_marked(header: Sequence[str]) -> bool:
@@ -40,10 +47,16 @@ def fingerprint(file: File) -> str:
     return ""
 
 
+def dated(fingerprint: str) -> str:
+    """With the time of the label, in milliseconds."""
+    return f"{fingerprint}@{time.time_ns() // 10**6 - _CLOCK_STEP}"
+
+
 def follow_renamed(
-    found: dict[int, tuple[str, File]], fingerprints: Sequence[str], pictures: Callable[[], Tree]
+    found: dict[int, tuple[str, File]], cells: Sequence[str], pictures: Callable[[], Tree]
 ) -> None:
     """Point each row at its photo. One that was edited, and not moved, stays with its name."""
+    fingerprints = [cell.partition("@")[0] for cell in cells]
     marked = [row for row in found if fingerprints[row]]
     lost = [row for row in marked if fingerprint(found[row][1]) != fingerprints[row]]
     if not lost:
@@ -56,8 +69,16 @@ def follow_renamed(
             homes[fingerprint(file)].append((name, file))
     moved = {row: homes[fingerprints[row]].pop() for row in lost if homes[fingerprints[row]]}
     taken = {name for name, _ in moved.values()}
+    replaced = {r for r in lost if found[r][0] in settled or _is_older(found[r][1], cells[r])}
     found |= {
         row: (f"{name} (now another photo)", MISSING)
-        for row, (name, _) in found.items()
-        if name in taken
+        for row, (name, file) in found.items()
+        if name in taken or (row in replaced and file is not MISSING)
     } | moved
+
+
+def _is_older(file: File, cell: str) -> bool:
+    """Other content that is older than the label can't be an edit of the labelled photo."""
+    with suppress(OSError, ValueError):
+        return os.stat(str(file)).st_mtime_ns < int(cell.partition("@")[2]) * 10**6  # noqa: PTH116
+    return False

@@ -13,11 +13,10 @@ import numpy as np
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Progress, Workers
-from lookalike.data import Inputs, Label, marks, natural_order
-from lookalike.data.labels import clean
-from lookalike.data.layout.manifest import one_spelling
+from lookalike.data import Inputs, Label, marks
 from lookalike.data.load import reading_options
 from lookalike.errors import LookalikeError
+from lookalike.labelling.classes import Classes, class_name, spellings
 from lookalike.labelling.estimate import Estimate, estimate
 from lookalike.labelling.heap import Heap
 from lookalike.labelling.learner import Learner, margins
@@ -28,7 +27,6 @@ from lookalike.model import Answer, Prediction, in_order
 from lookalike.result import Result
 
 RANDOM_SHARE = 0.2
-LONGEST_LABEL = 200
 
 
 @dataclass(frozen=True)
@@ -61,14 +59,15 @@ class Labeller:
         workers = Workers.create(threads, device, scheduler, progress)
         if isinstance(classes, str):
             classes = [name for name in classes.split(",") if name.strip()]
-        self._classes = list(dict.fromkeys(map(_name, classes)))
+        names = list(dict.fromkeys(map(class_name, classes)))
         options = reading_options(workers, [photos], **reading)
-        self.source = open_photos(photos, labels, self._classes, options)
+        self.source = open_photos(photos, labels, names, options)
         self._sheet, self.heap = self.source.sheet, Heap(self.source.files, features, seed, workers)
+        self._classes = Classes(self._sheet.path, names)
         self._row_of = {name: row for row, name in enumerate(self.heap.names)}
         self._training = {"features": features, "seed": seed, **reading}
         self._lock = threading.RLock()
-        self._drawn: set[str] = set()  # offered, and not yet answered
+        self.drawn: set[str] = set()  # the photos that were offered at random
         self._history: list[dict[str, tuple[Mark, Mark]]] = []
         self._learnt: tuple[object, object, Learner, list[str]] | None = None
         self.failure: BaseException | None = None  # of the embedding in the background
@@ -95,10 +94,8 @@ class Labeller:
         """Each with its number of labels. A new class comes last."""
         counts = Counter(mark.label for mark in self.marks.values())
         with self._lock:
-            self._classes += map(
-                str, natural_order(c for c in counts if c is not None and c not in self._classes)
-            )
-            return {name: counts[name] for name in self._classes}
+            self._classes.meet(filter(None, counts))
+            return {name: counts[name] for name in self._classes.names}
 
     def suggest(self, count: int = 20) -> list[Question]:
         """The unlabelled photos most worth a look. A fifth of them are drawn at random."""
@@ -110,7 +107,8 @@ class Labeller:
         chosen = learner.choose(rest[ready[rest]], count - len(drawn))
         chosen += rest[~ready[rest]][: count - len(drawn) - len(chosen)].tolist()
         with self._lock:
-            self._drawn |= {self.heap.names[row] for row in drawn}
+            self.drawn |= {self.heap.names[row] for row in drawn}
+            self._sheet.behold(self.heap.names[row] for row in chosen + drawn)
         return [
             Question(**vars(each), drawn=row in drawn)
             for row, each in zip(chosen + drawn, self._predictions(chosen + drawn), strict=True)
@@ -124,18 +122,18 @@ class Labeller:
         `like` is the photo for whose family they are given.
         """
         given = {
-            self._name_of(path): None if label is None else _name(label)
+            self._name_of(path): None if label is None else class_name(label)
             for path, label in labels.items()
         }
         with self._editing() as known:
-            spelled = one_spelling({*self.classes, *given.values()} - {None}, "The set", False)
+            spelled = spellings({*self.classes, *given.values()})
             changes = {}
             for name, label in given.items():
                 old = known.get(name, Mark())
                 if overwrite or not (old.label or old.status):
                     asked = (
                         marks.AT_RANDOM
-                        if name in self._drawn
+                        if name in self.drawn
                         else marks.WITH + like
                         if like not in ("", name)
                         else ""
@@ -149,30 +147,29 @@ class Labeller:
     def skip(self, paths: Iterable[Any], *, usable: bool = True) -> int:
         """Ask no more about these. Those that are not `usable` get no guess either."""
         mark = Mark(None, marks.PERSON, status=marks.SKIPPED if usable else marks.UNUSABLE)
+        paths = [paths] if isinstance(paths, str | PathLike) else paths
         with self._editing():
             return self._save(dict.fromkeys(map(self._name_of, paths), mark))
 
     def add_class(self, name: Label) -> str:
         with self._lock:
-            one_spelling([*self.classes, _name(name)], "The set", False)
-            self._classes += [] if _name(name) in self._classes else [_name(name)]
-        return _name(name)
+            spellings([*self.classes, class_name(name)])
+            self._classes.meet([class_name(name)])
+        return class_name(name)
 
     def rename(self, old: Label, new: Label | None) -> int:
         """To the name of another class, it merges the two; to None, it removes the labels."""
-        old, new = str(old), None if new is None else _name(new)
+        old, new = str(old), None if new is None else class_name(new)
         with self._editing() as known:
             if old not in self.classes:
                 raise LookalikeError(f"There is no class {old!r}.")
-            renamed = list(
-                dict.fromkeys(filter(None, (new if c == old else c for c in self._classes)))
-            )
-            one_spelling(renamed, "The set", False)
+            renamed = list(filter(None, (new if c == old else c for c in self._classes.names)))
+            spellings(renamed)
             own = {name: mark for name, mark in known.items() if mark.label == old}
             change = self._save(
                 {name: mark._replace(label=new, by=marks.PERSON) for name, mark in own.items()}
             )
-            self._classes = renamed
+            self._classes.become(renamed)
             return change
 
     def undo(self, change: int | None = None) -> list[str]:
@@ -215,6 +212,8 @@ class Labeller:
         rows = self._open_rows()
         if learner.can_guess:
             rows = rows[self.heap.codes.ready[rows]]
+            if label:  # which would give away the guess for a drawn photo
+                rows = rows[~np.isin(rows, [self._row_of[name] for name in self.drawn])]
             probabilities = learner.probabilities(learner.scores[rows])
             order = np.argsort(probabilities.max(axis=1), kind="stable")
             is_asked = np.isin(classes, [label] if label else classes)[probabilities.argmax(axis=1)]
@@ -280,6 +279,9 @@ class Labeller:
         """`lookalike.train` on the labels so far."""
         from lookalike.api.training import train
 
+        with self._editing() as known:
+            if not self._sheet.marks and 0 < len(known) < len(self.heap.names):
+                self._sheet.write(known)  # or the photos beside the class folders would be a fault
         workers = self.heap.workers
         machine = {
             "threads": workers.threads,
@@ -376,11 +378,3 @@ class Labeller:
 
 def _ranked(probabilities: Array, classes: list[str]) -> dict[Label, float]:
     return {classes[c]: float(probabilities[c]) for c in np.argsort(-probabilities, kind="stable")}
-
-
-def _name(label: Label) -> str:
-    """As a table will give it back."""
-    name = " ".join(clean(str(label)).split())
-    if not 0 < len(name) <= LONGEST_LABEL or not name.replace("\u200d", "").isprintable():
-        raise LookalikeError(f"A class needs a name of 1 to {LONGEST_LABEL} printable characters.")
-    return name

@@ -3,7 +3,8 @@
 import csv
 import io
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from lookalike.data.layout.manifest import Manifest, named, one_spelling, read_m
 from lookalike.data.layout.tables import read_table, text_of
 from lookalike.disk import cache_folder, write_whole
 from lookalike.errors import LookalikeError
-from lookalike.spreadsheet import as_text, encode_rows
+from lookalike.spreadsheet import as_text, as_typed, encode_rows
 
 
 class Mark(NamedTuple):
@@ -50,6 +51,7 @@ class Sheet:
         self._given = pictures
         self._names = {os.path.normpath(str(file)): name for name, file in (pictures or {}).items()}
         self.lock = FileLock(cache_folder("locks") / cache_name(str(path.resolve())))
+        self._beheld: dict[str, str] = {}
         self._stamp: object = "unread"
         self.refresh()
 
@@ -60,6 +62,12 @@ class Sheet:
         self._read(self.path.read_bytes() if stamp else b"")
         self._stamp = stamp
         return True
+
+    def behold(self, names: Iterable[str]) -> None:
+        """A label for one of these is about the photo that has the name now, wherever it goes."""
+        for name in names:
+            if print_ := marks.fingerprint(self.files[name]):
+                self._beheld[name] = print_
 
     def write(self, changes: Mapping[str, Mark]) -> None:
         """On disk when it returns. The caller holds the lock, and has refreshed."""
@@ -73,9 +81,12 @@ class Sheet:
             row += [""] * (index + 1 - len(row))
             row[index] = as_text(text)
 
+        def get(row: list[str], column: int | str) -> str:
+            index = [*header, column].index(column) if isinstance(column, str) else column
+            return as_typed("".join(row[index : index + 1]).strip())
+
         label_column, split_column = self._roles.get("label", "label"), self._roles.get("split")
         for name, mark in changes.items():
-            old = self.marks.get(name, Mark())
             if name not in places:
                 places[name] = [len(rows)]
                 rows.append([])
@@ -83,16 +94,16 @@ class Sheet:
                 row = rows[place] = [*rows[place]]
                 if not row or name in self._moved:
                     put(row, self._roles["image"], self._path_to(name))
-                put(row, label_column, mark.label or "")
-                print_ = marks.fingerprint(self.files[name]) if mark.by == marks.PERSON else ""
-                for column, text in zip(marks.COLUMNS, (*mark[1:], print_), strict=False):
+                own = get(row, marks.BEFORE if get(row, marks.BY) else label_column)
+                label = mark.label if mark.by or not get(row, marks.BEFORE) else own  # an undo
+                print_ = get(row, marks.FINGERPRINT) or (
+                    self._fingerprint(name) if mark.by == marks.PERSON else ""
+                )
+                put(row, label_column, label or "")
+                cells = *mark[1:], print_, own if mark.by else ""
+                for column, text in zip(marks.COLUMNS, cells, strict=True):
                     put(row, column, text)
-                if old.label not in (None, mark.label) and not old.by:
-                    put(row, marks.BEFORE, old.label or "")
-                if (
-                    split_column is not None
-                    and not "".join(row[split_column : split_column + 1]).strip()
-                ):
+                if split_column is not None and not get(row, split_column):
                     put(row, split_column, "train")
         try:
             write_whole(self.path.resolve(), encode_rows(rows, self._delimiter))
@@ -103,6 +114,15 @@ class Sheet:
             ) from error
         self._rows, self._places, self._stamp = rows, places, self._current_stamp()
         self.marks = self.marks | dict(changes)
+
+    def _fingerprint(self, name: str) -> str:
+        if print_ := self._beheld.get(name) or marks.fingerprint(self.files[name]):
+            return marks.dated(print_)
+        if os.path.lexists(str(self.files[name])):  # a photo that can't be read may be set aside
+            return ""
+        raise LookalikeError(
+            f"{name} has been moved or deleted, so that was not saved: start again to find it."
+        )
 
     def _current_stamp(self) -> object:
         with suppress(FileNotFoundError):
@@ -150,16 +170,17 @@ class Sheet:
         labels = manifest.labels or [None] * len(table.lines)
         spelled = one_spelling(set(labels) - {None}, own_name, not manifest.is_marked)
         notes = [named(table, column) for column in (marks.BY, marks.ASKED, marks.STATUS)]
+        said, paths = defaultdict[str, set[str]](set), table.column(columns.roles["image"])
         for row, name, file, _ in manifest.entries:
             if self._given is not None:
                 name = self._names.get(os.path.normpath(str(file)), "")
             if name and file is not MISSING:
                 self.files[name] = file
                 self._places.setdefault(name, []).append(place_of[table.lines[row]])
-                self.marks[name] = Mark(spelled.get(labels[row]), *(each[row] for each in notes))
-                if notes[0][row] and table.column(columns.roles["image"])[row] != self._path_to(
-                    name
-                ):
+                said[name] |= {spelled[labels[row]]} if labels[row] is not None else set()
+                label = min(said[name]) if len(said[name]) == 1 else None  # of two, ask again
+                self.marks[name] = Mark(label, *(each[row] for each in notes))
+                if notes[0][row] and paths[row] != self._path_to(name):
                     self._moved.add(name)
 
     def _labelled(self, manifest: Manifest) -> Manifest:

@@ -69,7 +69,7 @@ def labelling_app(labeller: Labeller) -> FastAPI:
         sizes = None if families is None else np.bincount(families)[families]
 
         def tile(each: Prediction) -> dict[str, Any]:
-            mark, drawn = known.get(each.path, Mark()), getattr(each, "drawn", False)
+            mark, drawn = known.get(each.path, Mark()), each.path in labeller.drawn
             guess = None if drawn or mark.label else each.label
             return {
                 "path": each.path,
@@ -82,6 +82,7 @@ def labelling_app(labeller: Labeller) -> FastAPI:
                 "family": 1 if sizes is None else int(sizes[row]),
             }
 
+        labeller.source.sheet.behold(each.path for each in predictions)
         return list(map(tile, predictions))
 
     def named(paths: list[str]) -> list[dict[str, Any]]:

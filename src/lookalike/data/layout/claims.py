@@ -51,9 +51,9 @@ class Claims:
         columns: dict[str | None, dict[str, Any]] = {}
         for manifest in self.manifests:
             table, chosen = manifest.table, manifest.columns
-            named: dict[str | None, int] = {table.header[i]: i for i in chosen.others}
-            named |= {None: chosen.roles["group"]} if "group" in chosen.roles else {}
-            for key, cells in ((key, table.column(i)) for key, i in named.items()):
+            offered: dict[str | None, int] = {table.header[i]: i for i in chosen.others}
+            offered |= {None: chosen.roles["group"]} if "group" in chosen.roles else {}
+            for key, cells in ((key, table.column(i)) for key, i in offered.items()):
                 columns.setdefault(key, {}).update(
                     (entry.name, cell)
                     for entry in manifest.entries

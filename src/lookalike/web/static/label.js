@@ -127,6 +127,7 @@ async function confirm() {
 }
 
 async function undo() {
+  find("#viewer").close();
   await sync(); // after the edits that are on their way
   const last = history.pop();
   if (!last) return;
@@ -205,14 +206,14 @@ document.onkeydown = (event) => {
     s: () => skip(true),
     x: () => skip(false),
     n: pick,
+    u: undo,
+    z: isUndo && undo,
     ...(viewer.open ? {} : {
       Enter: shown.enter,
       Escape: () => (selected().length ? select(selected(), false) : behind && back()),
       a: () => select([...(current()?.parentElement.children ?? [])]),
       m: () => photo && on.similar(photo),
       f: () => photo && on.family(photo),
-      u: undo,
-      z: isUndo && undo,
       "?": () => find("#keys").showModal(),
       [key in TABS && key]: () => show(views[TABS[key]]),
     }),

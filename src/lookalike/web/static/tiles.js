@@ -8,7 +8,7 @@ let last = null; // the tile that had the focus before a button took it
 
 export const current = () => (last?.isConnected ? last : allTiles()[0]);
 export const selected = () => allTiles().filter((each) => each.ariaSelected === "true");
-export const targets = () => (selected().length ? selected() : [current()].filter(Boolean));
+export const targets = () => (selected().length && !find("#viewer").open ? selected() : [current()].filter(Boolean));
 export const select = (tiles, wanted = true) => tiles.forEach((each) => (each.ariaSelected = wanted));
 
 export function tile(photo, showsGuess = false) {

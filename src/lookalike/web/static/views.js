@@ -57,7 +57,7 @@ export async function similar(act, photo) {
 }
 
 export async function family(act, photo) {
-  const tiles = (await get("family", { path: photo.path })).map((each) => tile(each, true));
+  const tiles = (await get("family", { path: photo.path })).map((each) => tile({ ...each, guess: null }));
   select(tiles);
   return {
     content: [group("One object", counted(tiles.length, "photo"), tiles, ".wide")],
