@@ -112,6 +112,13 @@ def test_subfolders_of_a_class_do_not_become_classes(run, tmp_path, given):
         lk.add(run, tmp_path / "more")
 
 
+def test_a_class_in_another_letter_case_is_no_new_class(run, tmp_path):
+    known = lk.load(run).classes[0]
+    write_folders(tmp_path / "new", [known.upper(), "yaks"], each=3, seed=1)
+    with pytest.raises(LookalikeError, match="spell them alike"):
+        lk.add(run, tmp_path / "new")
+
+
 @pytest.mark.parametrize("classifier", [None, "softmax", "ridge"])
 def test_a_class_of_three_is_predicted(tmp_path, classifier):
     X, y = blobs(400, 5, 32, spread=3)

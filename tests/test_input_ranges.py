@@ -114,6 +114,13 @@ def test_inputs_in_another_range_are_read_rightly_or_refused(own, tmp_path):
     assert own != "bytes" or accepted >= {"0 to 1", "floats to 255", "whole numbers", "16 bits"}
 
 
+def test_an_unsigned_model_refuses_signed_images():
+    values, labels = scenes(24, 0)
+    model = trained(RANGES["16 bits"](values), labels)
+    with pytest.raises(LookalikeError, match="bring it to their range"):
+        model.predict((values[:1] - values[:1].mean()).astype(np.int16))
+
+
 def test_12_bit_files_stay_refused_beside_a_16_bit_one():
     values, labels = scenes(24, 0)
     model = trained(RANGES["bytes"](values), labels)

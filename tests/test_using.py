@@ -99,6 +99,8 @@ def test_sorting_copies_overwrites_nothing_and_stays_inside(tmp_path):
     copied = sorted(after[path] for path in after.keys() - before.keys())
     assert copied == sorted(path.read_bytes() for path in (tmp_path / "in").rglob("*.png"))
     assert {"red.png", "bad.png"} <= {path.name for path in (tmp_path / "out/review").iterdir()}
+    inside = "predict", "run", "in", "--sort-into", "in/[out]"
+    assert len({cli(*inside, cwd=tmp_path, status=1).stdout for _ in range(2)}) == 1
 
 
 def spotted(seed, place=None):

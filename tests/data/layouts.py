@@ -457,3 +457,58 @@ def arrays(**named):
 
 def images(count):
     return noise(0, (count, 6, 6, 3))
+
+
+@plain
+def masks_beside_the_table():
+    rows = placed("images/{id}.png")
+    masks = {f"notes/masks/{key}.png": mask(n) for n, key in enumerate(LABELS)}
+    return pictures(rows) | masks | {"notes/a.csv": table(["id", "label"], LABELS.items())}, rows
+
+
+@plain
+def classes_beside_their_test():
+    rows = placed("{split}/{label}/{id}.png", half)
+    rows = {name.removeprefix("train/"): meaning for name, meaning in rows.items()}
+    return pictures(rows), rows
+
+
+@ambiguous
+def lists_with_comments_and_labels_of_two_words():
+    rows = {n: (f"big {c}", split) for n, (c, split) in placed("{id}.png", half).items()}
+    rows = {f"{copy}{name}": meaning for name, meaning in rows.items() for copy in "ab"}
+    lists = {
+        f"{split}list01.txt": "# one picture on each line, and then its class\n"
+        + table([], labelled(rows, split), " ")
+        for split in ("train", "test")
+    }
+    words = [{n: (c.split()[at], split) for n, (c, split) in rows.items()} for at in (1, 0)]
+    return pictures(rows) | lists, [words[0], rows, words[1]]
+
+
+@ambiguous
+def row_numbers_beside_the_pictures_numbers():
+    rows, labels = placed("{n}.png"), list(LABELS.values())
+    text = table(["id", "number", "label"], [(n, 11 - n, labels[11 - n]) for n in range(12)])
+    backwards = {f"{n}.png": (labels[11 - n], "train") for n in range(12)}
+    return pictures(rows) | {"a.csv": text}, [backwards, rows]
+
+
+@ambiguous
+def numbered_splits():
+    rows = placed("{id}.png", half)
+    cells = [(name, label, 2 * (split == "test")) for name, (label, split) in rows.items()]
+    text = table(["file", "label", "partition"], cells)
+    return pictures(rows) | {"a.csv": text}, [rows, placed("{id}.png")]
+
+
+@ambiguous
+def splits_in_the_names_of_classes():
+    rows = placed("{label}_{split}/{id}.png", half)
+    return pictures(rows), [{name: (name.partition("/")[0], "train") for name in rows}]
+
+
+@ambiguous
+def an_unknown_split_in_each_class():
+    rows = placed("{label}/{split}/{id}.png", lambda n: "train" if n < 6 else "unseen")
+    return pictures(rows), [{name: (label, "train") for name, (label, _) in rows.items()}]

@@ -218,3 +218,9 @@ def test_saved_vectors_without_labels(tmp_path):
     assert list(load_inputs(tmp_path / "v.npz").names) == ["a.png", "c.png"]
     with pytest.raises(LookalikeError, match="Can't write"):
         save_vectors(tmp_path / "no/v.npz", load_inputs(np.eye(2)), np.eye(2))
+
+
+def test_a_split_that_is_given_by_indices_is_not_trained_on(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.eye(6), y=np.arange(6) % 2, test_idx=[4, 5])
+    with pytest.raises(LookalikeError, match="holds test_idx, but no samples of that split"):
+        load_dataset(tmp_path / "a.npz")

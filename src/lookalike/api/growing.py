@@ -14,6 +14,7 @@ from lookalike.api.models import Run, model_path, read_for
 from lookalike.arrays import Array
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import TEST, TRAIN, Dataset, Label, Skipped
+from lookalike.data.layout.manifest import one_spelling
 from lookalike.errors import LookalikeWarning, listed
 from lookalike.model import Model
 from lookalike.report import render_report
@@ -80,6 +81,9 @@ def add(
         dataset = replace(
             dataset, classes=[_typed_like(each, old.classes) for each in dataset.classes]
         )
+        for label in set(dataset.classes) - set(old.classes):
+            twins = [c for c in old.classes if str(c).casefold() == str(label).casefold()]
+            one_spelling([*twins[:1], label], "With the new images, the model", False)
         merged, addition = _merged(old, path, dataset)
         if merged is None:
             return addition

@@ -56,7 +56,8 @@ def predict(
     top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
     if rule := model.rule(precision, recall):
         tell(rule.summary)
-    read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude or ())
+    exclude = [*(exclude or ()), *_below(inputs, sort_into), *_below(inputs, explain)]
+    read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude)
     predictions = model.answers(read, top, rule)
     if sort_into or explain:
         from lookalike.api.keeping import explaining, sorting
@@ -80,6 +81,17 @@ def predict(
 def _check_one_format(as_csv: bool, as_json: bool) -> None:
     if as_csv and as_json:
         raise LookalikeError("--csv and --json are two formats: give one.")
+
+
+def _below(inputs: list[str], output: Path | None) -> list[str]:
+    """The pattern for a folder of output inside the input, which a second run must not read."""
+    if (
+        output is None
+        or len(inputs) > 1
+        or Path(inputs[0]).resolve() not in output.resolve().parents
+    ):
+        return []
+    return [f"./{glob.escape(output.resolve().relative_to(Path(inputs[0]).resolve()).as_posix())}/"]
 
 
 def _expanded(word: str) -> list[str]:

@@ -19,13 +19,15 @@ SPLIT_NAMES = ("train", "validation", "test")
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], VALIDATION),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "dev"], VALIDATION),
+    **dict.fromkeys(["eval", "evaluation"], VALIDATION),
     **dict.fromkeys(["test", "testing", "holdout", "t10k"], TEST),
 }
 _SPLIT_NAME = re.compile(
     rf"(?:(?:seg|images?|imgs?|data)[ _-]?)?({'|'.join(_SPLIT_WORDS)})"
     r"(?:[ _-]?(?:set|data|dataset|split|images?|imgs?|\d+))?"
 )
+_GLUED = re.compile(r"(?<=[a-z])(labels?|lists?|files|ids|names|annotations?)(?![a-z])")
 _DIGITS = re.compile(r"([0-9]{1,100})")
 
 
@@ -42,7 +44,7 @@ def split_named(name: str) -> int | None:
 
 def split_mentioned(path: str) -> int | None:
     """The split that the last such word of a data file's path names: `data/test-00000.parquet`."""
-    words = re.split(r"[^a-z0-9]+", path.lower())
+    words = re.split(r"[^a-z0-9]+", _GLUED.sub("", path.lower()))
     return next((split for word in words[::-1] if (split := split_named(word)) is not None), None)
 
 

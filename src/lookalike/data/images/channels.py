@@ -63,7 +63,8 @@ def has_colour(stack: Array) -> Array:
 
 
 def _rescale(stack: Array, black: Array, white: Array) -> Array:
+    scaled, gains = stack.astype(float), 255 / (white - black)
     if black.any():
-        stack = np.subtract(stack, black[:, None, None, None], dtype=float)
-    scaled = np.multiply(stack, (255 / (white - black))[:, None, None, None], dtype=float)
+        scaled -= black[:, None, None, None]
+    scaled *= (gains if (gains != gains[:1]).any() else gains[:1])[:, None, None, None]
     return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)

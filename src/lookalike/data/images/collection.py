@@ -231,7 +231,8 @@ def _stack_to_bytes(
     blocks = arrays.blocks(stack, 2**19)
     ranges = np.broadcast_to([0, 255], (len(stack), 2))
     if is_deep(stack) and len(stack):
-        sketches = np.concatenate(list(workers.map(lambda rows: sketch(stack[rows]), blocks)))
+        larger = arrays.blocks(stack, 2**22)
+        sketches = np.concatenate(list(workers.map(lambda rows: sketch(stack[rows]), larger)))
         scale = scale or Scale.settle(sketches[is_training])
         ranges = scale.ranges(sketches, stack.dtype)
         for row in np.flatnonzero(np.isnan(ranges[:, 0]))[:1]:

@@ -46,6 +46,7 @@ class Scale:
     takes_bytes: bool = True  # whether it is a usual range, so that bytes of 0 to 255 match it
     # The usual ranges inside this one, each with the share of the training images that it holds.
     narrower: tuple[tuple[float, float, float], ...] = ()
+    signed: bool = False  # whether any training image went below zero
 
     @classmethod
     def settle(cls, sketches: Array, among_bytes: bool = False) -> Self:
@@ -75,7 +76,7 @@ class Scale:
             for start, end in (*USUAL_RANGES, NORMALISED)
             if end - start <= (white - black) / 2
         )
-        return cls(black, white, True, is_usual or among_bytes, narrower)
+        return cls(black, white, True, is_usual or among_bytes, narrower, bool(sketches.min() < 0))
 
     def ranges(self, sketches: Array, dtype: np.dtype[np.generic]) -> Array:
         """(n, 2): each image's black and white, or NaN where it doesn't fit."""
@@ -85,11 +86,14 @@ class Scale:
         if self.deep:
             misfit |= self._come_from_bytes_another_way(grid, low, high)
             if self.white > 255:
+                below = np.minimum(grid, 0)  # one value may stand for no data
+                is_varied = (below < 0).sum(axis=1) > (below == low[:, None]).sum(axis=1) + GRID
+                misfit |= is_varied & (not self.signed)
                 misfit |= (low >= 0) & (high <= 1) & (grid != np.rint(grid)).any(axis=1)
         elif dtype.kind == "f":  # 0 to 1, or 0 to 255; between them lie normalised values
             white[high <= 1.25] = 1
             misfit |= (high > 1.25) & (high <= 4) & (high != np.rint(high))
-        elif dtype == np.uint16:  # a dim image may have 10, 12 or 16 bits
+        elif dtype.type == np.uint16:  # a dim image may have 10, 12 or 16 bits
             white[:] = 65535
             misfit |= (np.mean(grid >= 2**15, axis=1) < FEW) & (grid % 257).any(axis=1)
         slack = (white - black) * (1 - FULL if self.takes_bytes else 1)

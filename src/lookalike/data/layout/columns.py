@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from lookalike.data import marks
-from lookalike.data.labels import SPLIT_NAMES, TEST, TRAIN, VALIDATION, clean, split_named
+from lookalike.data.labels import (
+    SPLIT_NAMES,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    clean,
+    natural_key,
+    split_named,
+)
 from lookalike.data.layout.pictures import has_picture_suffix
 from lookalike.data.layout.table import Table
 from lookalike.errors import LookalikeError, Way
 
 MOST_LISTED = 30
 MOST_OTHERS = 100  # columns that are kept as clues to families
+NO_COLUMN = "none"  # as the split column
 SAMPLE = 20  # cells
 BLANKS = {None, "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-", "?"}
 
@@ -29,13 +38,14 @@ _RANKS = {
         "(fine|class)?labels?(name)?|class(name)?|category",
         "(label|class|category)(id|index)|target|y",
     ),
-    "split": ("split",),
+    "split": ("split", "partition"),
     "group": ("group(id)?", "patient(id)?"),
 }
 _ABOUT_THE_FILE = re.compile(
     r"(image|img|file)?(width|height|size|bytes|format|mode|channels)|date|(date)?time|licen[cs]e"
     r"|author|photographer|[xy](min|max|[012])?"
 )
+_NUMBERED = {"0": TRAIN, "1": VALIDATION, "2": TEST}
 _TRUTH = {"1": True, "1.0": True, "true": True, "yes": True}
 _TRUTH |= {"0": False, "0.0": False, "false": False, "no": False}
 
@@ -111,11 +121,15 @@ def choose_columns(
     if "image" not in roles:
         holding = table.embedded or _naming_pictures(table, free(), knows)
         settle("image", holding, holding or free())
+        if "image" in roles and not table.embedded:
+            _check_not_row_numbers(table, roles["image"], free(), knows)
     if "label" not in asked:
         settle("label", [], [i for i in free() if spelling(header[i]) != "y" or "x" not in header])
     # Without a column of labels, one called `train` may be a class of a one-hot table.
     flags = [i for i in free() if "label" in roles or split_named(header[i]) is None]
-    settle("split", [i for i in flags if _holds_splits(header[i], table.column(i))], free())
+    if asked.get("split") != NO_COLUMN:
+        holding = [i for i in flags if _holds_splits(header[i], table.column(i), "label" in roles)]
+        settle("split", holding, free())
     settle("group", [], free())
     rest = [i for i in free() if header[i]]
     if "label" in roles or "label" in asked:
@@ -150,35 +164,58 @@ def is_true(cell: Any) -> bool:
     return _TRUTH.get(str(cell).lower(), False)
 
 
-def splits_in(table: Table, column: int) -> list[int | None]:
+def splits_in(table: Table, column: int, by_number: bool) -> list[int | None]:
     """Each row's split, from names of splits or from a column such as `is_valid`."""
     cells = table.column(column)
     meanings = {cell: _split_meant(table.header[column], cell) for cell in set(map(str, cells))}
+    if by_number and None in meanings.values():
+        meanings |= {cell: split for cell, split in _NUMBERED.items() if cell in meanings}
     return [meanings[str(cell)] for cell in cells]
 
 
 def no_split(table: Table, column: int, row: int) -> LookalikeError:
-    cell = table.column(column)[row]
+    cells, meaning = table.column(column), "If 0 is train, 1 validation and 2 test"
     return LookalikeError(
-        f"{table.place(row)} has the split {cell!r}: write one of {', '.join(SPLIT_NAMES)}."
+        f"{table.place(row)} has the split {cells[row]!r}: write one of {', '.join(SPLIT_NAMES)}.",
+        *[Way(meaning, ("--split-column", table.header[column]))]
+        * (set(map(str, cells)) <= _NUMBERED.keys()),
+        Way("To do without that column", ("--split-column", NO_COLUMN)),
     )
 
 
 def _split_meant(column_name: str, cell: str) -> int | None:
     if (split := split_named(cell)) is not None or cell.lower() not in _TRUTH:
         return split
-    own = split_named(re.sub(r"^(is|in)", "", spelling(column_name)))
+    own = split_named(re.sub(r"^(is|in|for)", "", spelling(column_name)))
     if own is None:
         return None
     return own if is_true(cell) else TEST if own == TRAIN else TRAIN
 
 
-def _holds_splits(column_name: str, cells: list[Any]) -> bool:
-    """Most of the cells name splits, and not only a train, which may be a vehicle."""
+def _holds_splits(column_name: str, cells: list[Any], has_labels: bool) -> bool:
+    """Most of the cells name splits. Among labels, a train may be a vehicle."""
     splits = [_split_meant(column_name, str(cell)) for cell in cells[:: 1 + len(cells) // 200]]
     is_named_so = re.fullmatch("set|subset|partition|usage|dataset|is.*", spelling(column_name))
-    held_out = VALIDATION in splits or TEST in splits
-    return 2 * splits.count(None) < len(splits) and bool(held_out or is_named_so)
+    is_mixed = (has_labels and len(set(splits)) > 1) or VALIDATION in splits or TEST in splits
+    return 2 * splits.count(None) < len(splits) and bool(is_mixed or is_named_so)
+
+
+def _check_not_row_numbers(
+    table: Table, column: int, others: list[int], knows: Callable[[str], bool]
+) -> None:
+    """1, 2, 3 may only count the rows, where another column names each picture too."""
+    own = list(map(str, table.column(column)[:SAMPLE]))
+    if own not in ([str(n + start) for n in range(len(own))] for start in (0, 1)):
+        return
+    for other in others:
+        cells = list(map(str, table.column(other)))
+        is_other_order = sorted(cells[:SAMPLE], key=natural_key) != cells[:SAMPLE]
+        if is_other_order and len(set(cells)) == len(cells) > 5 and all(map(knows, cells)):
+            names = table.header[column], table.header[other]
+            raise LookalikeError(
+                f"In {table.name}, {' and '.join(names)} could each be the image.",
+                *(Way(f"For {name}", ("--image-column", name)) for name in names),
+            )
 
 
 def _naming_pictures(table: Table, free: list[int], knows: Callable[[str], bool]) -> list[int]:

@@ -16,7 +16,7 @@ from lookalike.data.dataset import Options, Skipped
 from lookalike.data.files import MISSING, Tree, excluding
 from lookalike.data.labels import TRAIN, NoLabelsError, clean, natural_order, split_named
 from lookalike.data.layout.claims import Claims, labelled_by, merge
-from lookalike.data.layout.columns import describe, spelling
+from lookalike.data.layout.columns import NO_COLUMN, describe, spelling
 from lookalike.data.layout.discovery import Discovery
 from lookalike.data.layout.file_names import labels_in_names, offer_pattern
 from lookalike.data.layout.folders import (
@@ -158,7 +158,8 @@ class _Evidence:
                 for m in self.manifests
                 if role in m.columns.roles
             )
-            if any(spelling(column) == spelling(name) for column in columns):
+            is_waived = self.manifests and (role, name) == ("split", NO_COLUMN)
+            if is_waived or any(spelling(column) == spelling(name) for column in columns):
                 self.options.obeyed.add(f"--{role}-column")
             elif self.manifests and role != "image":
                 table = self.manifests[0].table

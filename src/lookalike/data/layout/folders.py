@@ -88,6 +88,7 @@ def read_folders(
         classes = _Search(
             source, set(options.known_classes), bool(options.known_classes)
         ).from_root(root)
+        _check_no_hidden_splits(classes, source)
     else:
         classes = [f for f in (root, *root.below()) if len(f.parts) == options.class_level]
     home = {tuple(map(clean, folder.parts)): folder for folder in classes}
@@ -121,6 +122,29 @@ def shared_depth(folders: Iterable[str]) -> int:
 def split_among(parts: Sequence[str]) -> int | None:
     """Of `training/val/` and `test/train/`, the one that is held out."""
     return max((split for split in map(split_named, parts) if split is not None), default=None)
+
+
+def _check_no_hidden_splits(classes: list[_Folder], source: str) -> None:
+    """`cat_train/` beside `cat_test/`, or `cat/train/` beside `cat/unseen/`."""
+    told: dict[str, set[int | None]] = {}
+    for folder in classes:
+        words = re.split(r"[ _-]+", folder.name)
+        rest = " ".join(word for word in words if split_named(word) is None)
+        told.setdefault(rest, set()).add(split_among(words))
+    if sum(len(splits) > 1 for splits in told.values()) > 1:
+        raise LookalikeError(
+            f"In {source}, {_names(classes)} look like the splits of classes: "
+            "lay them out as train/CLASS/ and test/CLASS/.",
+            _at_level(classes, "If each is a class"),
+        )
+    inner = [{f: split_named(f.name) for f in _children(folder)} for folder in classes]
+    beside = [f for own in inner if TRAIN in own.values() for f in own if own[f] is None]
+    if len(beside) > len({f.name for f in beside}) and not any(any(i.values()) for i in inner):
+        raise LookalikeError(
+            f"In {source}, {beside[0].path} lies beside a training split: "
+            "call such folders test or val if they are held out.",
+            _at_level(classes, "To train on them too"),
+        )
 
 
 def _grow(counts: dict[str, int], own_name: str) -> _Folder:
@@ -165,6 +189,13 @@ class _Search:
         if len(named) == len(level):
             return self._through(sorted(named, key=lambda folder: splits[folder] or 0))
         others = [folder for folder in level if folder not in named]
+        held_out = [each for folder in named if splits[folder] for each in _children(folder)]
+        if (
+            len(held_out) > 1
+            and all(map(splits.get, named))
+            and {each.name for each in held_out} <= {folder.name for folder in others}
+        ):
+            return others + held_out
         for folder in named:  # `train` may be a locomotive, but `test` is hardly a class
             if splits[folder] != TRAIN or (not folder.own and len(_level(folder)) > 1):
                 raise self._split_or_class(named, others)

@@ -60,7 +60,11 @@ class Locator:
                     MISSING,
                 )
         # What holds for most rows holds for all, so that no other 7.png stands in for a lost one.
-        self._narrow(vague, (prefix,), lambda name: [name.startswith(prefix)], lambda row: True)
+        hides = self._exclusions.match
+        if any(len(names) > 1 for names in vague.values()):
+            self._narrow(vague, "photo", lambda name: [name not in self.companions], _always)
+        if prefix:
+            self._narrow(vague, (prefix,), lambda n: [n.startswith(prefix)], _always, hides)
         self._narrow(
             vague, "split", lambda name: [split_mentioned(folder_of(name))], splits.__getitem__
         )
@@ -123,6 +127,7 @@ class Locator:
         way: Any,
         keys: Callable[[str], list[Any]],
         wanted: Callable[[int], Any],
+        hides: Callable[[str], Any] = lambda name: False,
     ) -> None:
         """Keep the candidates that have a row's key, if most rows with that key have some."""
         rows = defaultdict(list)
@@ -131,7 +136,7 @@ class Locator:
                 rows[way == "label" or wanted(row)].append(row)
         for alike in rows.values():
             kept = {r: self._grouped(vague[r], way, keys).get(wanted(r), _NONE) for r in alike}
-            if 2 * sum(map(bool, kept.values())) >= len(kept):
+            if 2 * sum(not all(map(hides, names)) for names in kept.values()) >= len(kept):
                 vague |= kept
 
     def _one(self, names: Names, table: Table, row: int, cell: str) -> str:
@@ -176,6 +181,10 @@ class Locator:
             for key in {base, stem, _as_number(stem)}:
                 index[key].append(name)
         return dict(index)
+
+
+def _always(row: int) -> bool:
+    return True
 
 
 def _as_path(cell: str) -> str:

@@ -96,7 +96,7 @@ def read_manifest(
             "of images with --image-column, or save the vectors as x and y in an .npz file."
         )
     splits = (
-        splits_in(table, roles["split"])
+        splits_in(table, roles["split"], "split" in options.columns)
         if "split" in roles
         else [split_mentioned(table.name)] * count
     )

@@ -21,7 +21,7 @@ MOST_KINDS = 20
 FEW_COLOURS = 32
 PHOTO, FLAT, BLACK_AND_WHITE = range(3)
 
-_WORDS = r"mask|seg|segmentation|gt|gtfine|ground.?truth|annotation|label|trimap"
+_WORDS = r"mask|seg|segmentation|gt|gtfine|ground.?truth|annotation|label|trimap|lesion"
 _MASK_WORD = re.compile(rf"(?<![a-z])({_WORDS})s?(?![a-z])")
 _SEPARATOR = re.compile(r"[ ._-]")
 

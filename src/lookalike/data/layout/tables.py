@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from lookalike.data.files import File, content, suffix_of
+from lookalike.data.labels import split_named
 from lookalike.data.layout import json_tables
 from lookalike.data.layout.columns import roles_named
 from lookalike.data.layout.parquet import read_parquet
@@ -62,6 +63,10 @@ def _read_delimited(
         and any(map(knows, header))
     ):
         header = [str(number + 1) for number in range(len(header))]
+        if delimiter == " " and _may_end_in_one_label([cells for _, cells in rows]):
+            width = max(len(cells) for _, cells in rows)
+            header = [*map(str, range(1, width + 1)), "rest"]
+            rows = [(n, [*c, *[""] * (width - len(c)), " ".join(c[1:])]) for n, c in rows]
     header_line = rows[0][0] if rows and not is_data else 0
     rows = [(line, cells) for line, cells in rows if is_data or cells != header]
     may_swallow = '"' in text
@@ -81,6 +86,16 @@ def _read_delimited(
     )
 
 
+def _may_end_in_one_label(rows: list[list[str]]) -> bool:
+    """Whether the words after each line's picture may be one label, such as `Boeing 747`."""
+    return (
+        all(len(cells) > 1 and cells[1][:1].isalpha() for cells in rows)
+        and any(len(cells) > 2 for cells in rows)
+        and not any(map(has_picture_suffix, rows[0][1:]))
+        and any(all(split_named(word) is None for word in cells[1:]) for cells in rows)
+    )
+
+
 def _swallows_rows(cell: str, delimiter: str) -> bool:
     """Whether a cell of several lines is the rows after an open quote, and not just a note."""
     lines = cell.split("\n")[1:]
@@ -96,7 +111,9 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
         cells = [cell.strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not (len(cells) == 1 and cells[0].startswith(("#", "```", "\x1a"))):
+        if cells and not (
+            (len(cells) == 1 or delimiter == " ") and cells[0].startswith(("#", "```", "\x1a"))
+        ):
             yield reader.line_num, cells
 
 

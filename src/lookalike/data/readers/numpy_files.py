@@ -63,6 +63,12 @@ def read_numpy_files(tree: Tree, source: str, options: Options) -> Dataset:
             f"{source} holds {', '.join(every) or 'no arrays'}: "
             "name the arrays x and y, or x_train, y_train, x_test and y_test."
         )
+    unread = [key for key in every if _meaning(key, [])[1] != TRAIN]
+    if unread and len(every) > 1 and list(found) == [TRAIN]:
+        raise LookalikeError(
+            f"{source} holds {unread[0]}, but no samples of that split: save them apart, as "
+            "x_test and y_test, or add an array `split` that says train, val or test of each row."
+        )
     parts = [
         _part(roles, others.get(split, {}), split, source, options)
         for split, roles in sorted(found.items())
