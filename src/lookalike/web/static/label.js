@@ -86,7 +86,7 @@ async function save(name, body) {
     find("#saved").textContent = `Saved in ${state.table}`;
     warn();
     mark(photos);
-    refresh();
+    if (!isBusy) refresh(); // the next batch comes first
     return true;
   } catch (error) {
     find("#saved").textContent = "Not saved";
@@ -124,6 +124,7 @@ async function confirm() {
   const labels = Object.fromEntries(guessed.map((photo) => [photo.path, photo.guess]));
   if (!guessed.length || (await save("assign", { labels, overwrite: false }))) await show(views.label);
   isBusy = false;
+  refresh();
 }
 
 async function undo() {
