@@ -92,5 +92,5 @@ def _spec(settings: dict[str, Any], features: Features) -> InputSpec:
     scale, shape = Scale(), features.image_shape
     if white := settings.pop("white"):
         ends = min(white, 0), abs(white)
-        scale = Scale(*ends, deep=True, takes_bytes=ends in USUAL_RANGES)
+        scale = Scale(*ends, deep=True, takes_bytes=ends in USUAL_RANGES, signed=True)
     return InputSpec(scale, grey=bool(shape and shape[2] == 1), size=shape and shape[:2])

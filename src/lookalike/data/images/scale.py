@@ -46,7 +46,7 @@ class Scale:
     takes_bytes: bool = True  # whether it is a usual range, so that bytes of 0 to 255 match it
     # The usual ranges inside this one, each with the share of the training images that it holds.
     narrower: tuple[tuple[float, float, float], ...] = ()
-    signed: bool = False  # whether any training image went below zero
+    signed: bool = False  # whether a training image may have gone below zero
 
     @classmethod
     def settle(cls, sketches: Array, among_bytes: bool = False) -> Self:
