@@ -51,7 +51,8 @@ def test_names_stay_text_and_paths_stay_relative(odd_result, odd_folder):
     page = report_of(odd_result)
     assert not page.all("script")
     assert all(name in page.text for name in ODD_NAMES)
-    assert {image["alt"].partition(", at")[0] for image in page.all("img")} <= {
+    alts = [image["alt"].removeprefix("Heat map of ") for image in page.all("img")]
+    assert {alt.partition(", at")[0] for alt in alts} <= {
         *odd_result.dataset.names,
         *ODD_NAMES,
     }
@@ -68,6 +69,7 @@ def test_a_name_that_is_not_utf8_can_be_saved(odd_result):
 
 def test_each_picture_is_of_the_file_that_it_names(odd_result, odd_folder):
     shown = [tag for tag in report_of(odd_result).all("img") if ".png" in tag["alt"]]
+    shown = [tag for tag in shown if not tag["alt"].startswith("Heat map of ")]
     assert len(shown) > 100
     for tag in shown:
         with Image.open(odd_folder / tag["alt"].partition(", at")[0]) as original:
