@@ -32,12 +32,13 @@ def find_companions(pictures: Tree) -> dict[str, str]:
     bare = [name[: name.rfind(".")].lower() for name in names]
     by_bare = dict(zip(bare, names, strict=True))
     scouts = random.Random(0).sample(bare, min(len(bare), MOST_SCOUTED))
-    signs = {
-        max(re.split(r"\d+", affix), key=len)
-        for each in scouts
-        for other, affix in _without_affix(each)
-        if other in by_bare
-    }
+    paired: dict[tuple[str, str], list[File]] = defaultdict(list)
+    for each in scouts:
+        for affix in (affix for other, affix in _without_affix(each) if other in by_bare):
+            sign = max(re.split(r"\d+", affix), key=len)
+            paired[sign, suffix_of(by_bare[each])].append(pictures[by_bare[each]])
+    commonest = sorted(paired, key=lambda kind: -len(paired[kind]))[:MOST_KINDS]
+    signs = {kind[0] for kind in commonest if _flatness(paired[kind]) != PHOTO}
     signs |= set(_MASK_WORD.findall("\n".join(scouts)))
     twins: dict[str, list[str]] = {}
     for key, name in zip(bare, names, strict=True) if len(by_bare) < len(bare) else ():
