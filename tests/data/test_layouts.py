@@ -16,11 +16,10 @@ import lookalike
 from lookalike import errors
 from lookalike.data import load_dataset
 from lookalike.errors import LookalikeError, LookalikeWarning
+from tests.data.ambiguous_layouts import AMBIGUOUS
 from tests.data.files import encoded, labels_of, noise, rows_of, write
 from tests.data.layouts import (
-    AMBIGUOUS,
     CLASSES,
-    PLAIN,
     arrays,
     build,
     images,
@@ -29,6 +28,7 @@ from tests.data.layouts import (
     placed,
     table,
 )
+from tests.data.plain_layouts import PLAIN
 from tests.data.test_archives import pack
 from tests.support import cli
 
