@@ -54,10 +54,16 @@ def take(array: Array, rows: Array) -> Array:
     return taken
 
 
-def concatenate(parts: Sequence[Array]) -> Array:
+def concatenate(parts: Sequence[Array], axis: int = 0) -> Array:
     """`np.concatenate` in bounded memory."""
-    shape = (sum(map(len, parts)), *parts[0].shape[1:])
-    return np.concatenate(parts, out=allocate(shape, np.result_type(*parts)))
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return np.concatenate(parts, axis, allocate(tuple(shape), np.result_type(*parts)))
+
+
+def under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
 def contiguous(array: Array) -> Array:

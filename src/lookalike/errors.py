@@ -11,6 +11,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 MOST_NAMED = 5
+# On Linux, the usual build brings several gigabytes of CUDA.
+CPU_ONLY_TORCH = "pip install torch --index-url https://download.pytorch.org/whl/cpu"
 
 
 class Way(NamedTuple):
@@ -65,6 +67,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"about {counted(max(round(seconds / 10), 1) * 10, 'second')}"
+    if seconds < 5400:
+        return f"about {round(seconds / 60)} minutes"
+    return f"about {round(seconds / 3600)} hours"
+
+
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise LookalikeError(f"Unknown {what} {value!r}: choose from {', '.join(choices)}.")
@@ -96,7 +106,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise LookalikeError(
-            f"{purpose} needs the {extra} extra: "
-            f'run pip install ".[{extra}]" in the lookalike folder.'
-        ) from error
+        install = f'pip install ".[{extra}]" in the lookalike folder.'
+        if extra == "torch":
+            install = f"{CPU_ONLY_TORCH}, and then {install} For a GPU, leave out the first."
+        raise LookalikeError(f"{purpose} needs the {extra} extra: run {install}") from error

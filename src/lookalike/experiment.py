@@ -19,6 +19,7 @@ from lookalike.model import Model
 from lookalike.result import Result
 from lookalike.rules import HeldOut
 from lookalike.selection.candidates import Candidate, Grid
+from lookalike.selection.fine_tuning import Networks, challenge
 from lookalike.selection.plan import Kinship, SplitPlan, make_plan
 from lookalike.selection.splits import ALWAYS_TRAINS, LARGEST_CROSS_VALIDATION
 from lookalike.selection.tuning import Trial, Validation, tune
@@ -37,6 +38,7 @@ class Protocol:
     final: bool = False
     independent: bool = False
     learning_curve: bool = False
+    fine_tune: Networks | None = None
 
     def __post_init__(self) -> None:
         if self.folds is not None and self.validation is not None:
@@ -46,33 +48,47 @@ class Protocol:
 
     @property
     def asks_for_validation(self) -> bool:
-        return self.folds is not None or self.validation is not None or self.skip_test
+        is_set = self.folds is not None or self.validation is not None
+        return is_set or self.skip_test or self.fine_tune is not None
 
 
 def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: Workers) -> Result:
     # Split, keeping families whole. From there to the test, only `training` is looked at.
     strongest = max(recipes, key=lambda features: features.strength)
     kinship = Kinship.of(dataset, strongest.for_likeness, protocol.independent, workers)
-    plan = make_plan(dataset, kinship, protocol.seed, protocol.folds, protocol.validation)
+    plan = make_plan(
+        dataset, kinship, protocol.seed, protocol.folds, protocol.validation, strongest.tuned_on
+    )
     plan = plan.by_content()
     training = dataset.take(plan.training)
     labels, classes = match_classes(training, [])
     training = replace(training, labels=labels, classes=classes)
 
     # Tune.
-    tuned = len(recipes) > 1 or not protocol.grid.has_one_setting() or protocol.asks_for_validation
-    folds = plan.folds if tuned else _calibration_folds(plan)
+    compares = (
+        len(recipes) > 1 or not protocol.grid.has_one_setting() or protocol.asks_for_validation
+    )
+    folds = plan.folds if compares else _calibration_folds(plan)
     problem = training.samples, labels, folds, plan.splitter
     candidates, validation, winner = tune(*problem, recipes, protocol.grid, workers)
-    chosen = winner.candidate
-    if not tuned:
+    checked = cover_every_row(validation, winner) if compares else (validation, winner)
+    fine_tuning = None
+    if protocol.fine_tune and len(validation.scored):
+        contest = protocol.fine_tune, training.samples, validation, winner, protocol.seed
+        challenger, better, fine_tuning = challenge(*contest)
+        candidates += challenger.candidates
+        validation, winner = (challenger, better) if better else (validation, winner)
+    chosen, is_frozen = winner.candidate, validation.features.tuned_on is None
+    if not compares:
         candidates = [chosen := Candidate(chosen.features, chosen.classifier, chosen.params)]
 
     # Refit on the training and validation rows together.
     model = _refit(validation, winner, training, plan, protocol)
-    checked = cover_every_row(validation, winner) if tuned else (validation, winner)
-    curve = learning_curve(validation, winner, model) if protocol.learning_curve else None
-    if tuned and kinship.families.evidence:
+    # These two refit on other rows, which for a tuned network would be another tuning.
+    curve = (
+        learning_curve(validation, winner, model) if is_frozen and protocol.learning_curve else None
+    )
+    if is_frozen and compares and kinship.families.evidence:
         plan = _with_random_accuracy(plan, validation, chosen)
     result = Result(
         dataset=dataset,
@@ -86,6 +102,7 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
         checked_labels=len(checked[0].scored),
         notes=plan_notes(dataset, plan),
         learning_curve=curve,
+        fine_tuning=fine_tuning,
     )
 
     # Test, once.
@@ -124,7 +141,11 @@ def _refit(
         held_out=HeldOut.of(
             winner.calibration.probabilities(winner.scores), winner.labels, validation.families
         ),
-        tuning={**protocol.grid.to_json(), "seed": protocol.seed, "skip_test": protocol.skip_test},
+        tuning={
+            **validation.grid.to_json(),
+            "seed": protocol.seed,
+            "skip_test": protocol.skip_test,
+        },
         workers=rows.workers,
     ).fit()
     model.unknown_distance = unknown_distance(model, plan.splitter)

@@ -10,12 +10,13 @@ import numpy as np
 import xxhash
 
 from lookalike.arrays import Array
-from lookalike.classifiers import CLASSIFIERS
+from lookalike.classifiers import KINDS
 from lookalike.data import Dataset, Label
 from lookalike.metrics import Score, score
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.families import Families
+from lookalike.selection.fine_tuning import FineTuning
 from lookalike.selection.plan import SplitPlan
 from lookalike.training_rows import TrainingRows
 
@@ -161,6 +162,7 @@ class Result:
     test: Evaluation | None = None  # None if the test set was left unused, or is empty
     test_rows: TrainingRows | None = None  # labelled as in `dataset`; kept, for `add` to test again
     learning_curve: LearningCurve | None = None
+    fine_tuning: FineTuning | None = None  # under `--effort best`
     examples: Examples | None = None
     final: bool = False  # whether the model was refitted on the test rows after the test
     notes: list[str] = field(default_factory=list)  # what the user should know, in sentences
@@ -194,7 +196,7 @@ class Result:
             rung = rungs.setdefault(candidate.features, {})
             rival = rung.get(candidate.classifier, candidate)
             rung[candidate.classifier] = max(rival, candidate, key=self.standing)
-        return [rung[name] for rung in rungs.values() for name in CLASSIFIERS if name in rung]
+        return [rung[name] for rung in rungs.values() for name in KINDS if name in rung]
 
     @property
     def test_fingerprint(self) -> str:
@@ -240,6 +242,7 @@ class Result:
                 for suspect in self.suspects
             ],
             "learning_curve": self.learning_curve and asdict(self.learning_curve),
+            "fine_tuning": self.fine_tuning and asdict(self.fine_tuning),
             "notes": self.notes,
         }
 

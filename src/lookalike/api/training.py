@@ -13,17 +13,18 @@ from lookalike.api.datasets import check_independent
 from lookalike.classifiers import CLASSIFIERS
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Dataset, load_dataset
-from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, one_of
+from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, import_extra, one_of
 from lookalike.features import Features, choose_features, default_features
 from lookalike.result import Result
 from lookalike.selection.candidates import Grid
+from lookalike.selection.fine_tuning import Networks
 from lookalike.storage import run_folder, sources
 from lookalike.storage.outputs import check_writable
 
 Value = TypeVar("Value")
 Choices: TypeAlias = str | Value | Iterable[Value] | None  # one value, several, or "a,b,c"
 
-EFFORTS = ("quick", "normal")
+EFFORTS = ("quick", "normal", "best")
 RUNS = Path("runs")
 SIZED_BY_DATA = ("pixels", "hog")
 
@@ -67,6 +68,8 @@ def train(
     """
     grid = _grid(classifier, measure, k=k, metric=metric, weights=weights, C=C)
     check_choice("--effort", effort, EFFORTS)
+    if effort == "best":
+        import_extra("torch", "torch", "--effort best")
     check_independent(independent, reading | {"groups": groups})
     seed = operator.index(seed)
     protocol = experiment.Protocol(
@@ -83,6 +86,13 @@ def train(
     recipes = _recipes(
         _listed("--features", features, str), dataset, effort, size=size, crop=crop, float32=float32
     )
+    if effort == "best":
+        protocol = replace(protocol, fine_tune=Networks.among(recipes, dataset.samples, size))
+        if protocol.fine_tune is None:
+            raise LookalikeError(
+                "--effort best fine-tunes DINOv2 on images: give images, with dinov2-small, "
+                "-base or -large among any --features, or leave out --effort."
+            )
 
     result = experiment.run(dataset, recipes, protocol, workers)
     for note in result.notes:

@@ -25,7 +25,11 @@ def train(
     test: Annotated[str | None, Option(metavar="DATA", help="Test on this data.")] = None,
     independent: Independent = False,
     effort: Annotated[
-        str, Option(metavar="quick|normal", help="Quick gives the backbone a smaller input.")
+        str,
+        Option(
+            metavar="quick|normal|best",
+            help="Quick gives the backbone a smaller input. Best also fine-tunes it, in minutes.",
+        ),
     ] = "normal",
     features: Annotated[
         str | None,

@@ -6,6 +6,7 @@ import numpy as np
 
 from lookalike.cli.terminal import say, say_table, tell
 from lookalike.data import SPLIT_NAMES, Dataset
+from lookalike.diagnostics.advice import fine_tuning_advice
 from lookalike.diagnostics.inspection import Inspection, class_counts, describe_sizes
 from lookalike.diagnostics.notes import family_notes
 from lookalike.errors import counted, listed
@@ -74,6 +75,8 @@ def show_result(result: Result) -> None:
         rungs = (_rung(candidate, result) for candidate in result.ladder)
         say_table(["features", "classifier", "best setting", measure, ""], rungs, "<<<><")
         say()
+    if result.fine_tuning:
+        say(result.fine_tuning.describe(result.dataset.noun))
     chosen = result.chosen
     say(f"Model: {chosen.classifier} ({chosen.describe()}) on {result.model.features.describe()}")
     if result.test:
@@ -87,6 +90,8 @@ def show_result(result: Result) -> None:
         say(f"The test set of {len(result.plan.test):,} was not scored.")
     if result.learning_curve:
         say(result.learning_curve.describe(result.dataset.noun))
+    if advice := fine_tuning_advice(result):
+        say(advice)
     if result.final:
         say("The saved model is refitted on the test images too.")
     say(f"Saved in {result.folder}")

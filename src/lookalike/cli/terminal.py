@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+from lookalike.errors import duration
 from lookalike.spreadsheet import to_csv
 
 # Control codes, and the marks that reorder a line.
@@ -87,7 +88,8 @@ class ProgressDisplay:
                 self._bar.update(self._bar.task_ids[0], completed=done, total=total)
         elif now - max(self._logged, self._since) > LOG_SECONDS:
             self._logged = now
-            tell(f"{step}: {done / total:.0%}")
+            left = (now - self._since) * (total - done) / max(done, 1)
+            tell(f"{step}: {done / total:.0%}, {duration(left)} left")
 
     def _clear(self) -> None:
         if self._bar:

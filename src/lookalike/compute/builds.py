@@ -33,16 +33,23 @@ def cache_name(settings: object) -> str:
 
 def built_once(settings: object, suffix: str, build: Callable[[], bytes]) -> bytes:
     """`build()`, kept in the cache if that has room. A damaged copy is built again."""
-    name = cache_name(settings) + suffix
-    with suppress(OSError), (cache_folder("networks") / name).open("rb", buffering=0) as file:
+    if (content := kept(settings, suffix)) is None:
+        keep(settings, suffix, content := build())
+    return content
+
+
+def kept(settings: object, suffix: str) -> bytes | None:
+    with suppress(OSError), _path(settings, suffix).open("rb", buffering=0) as file:
         checksum, content = file.read(8), file.readall()
         if checksum == xxhash.xxh3_64_digest(content):
             return content
-    content = build()
-    with (
-        suppress(OSError),
-        replacing(cache_folder("networks") / name) as partial,
-        partial.open("wb") as file,
-    ):
-        file.writelines([xxhash.xxh3_64_digest(content), content])
-    return content
+    return None
+
+
+def keep(settings: object, suffix: str, content: bytes) -> None:
+    with suppress(OSError), replacing(_path(settings, suffix)) as partial:
+        partial.write_bytes(xxhash.xxh3_64_digest(content) + content)
+
+
+def _path(settings: object, suffix: str) -> Path:
+    return cache_folder("networks") / (cache_name(settings) + suffix)

@@ -74,6 +74,11 @@ def _compile(module: str) -> bytes:
     return _target().emit_object(linked)
 
 
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies in it. Those with AMX have AVX-512's form too."""
+    return "+avx512bf16" in _features().split(",")
+
+
 def _features() -> str:
     return llvm.get_host_cpu_features().flatten()
 

@@ -103,6 +103,10 @@ class Workers:
         )
         return self._reporting(_surviving(outputs), step, len(items))
 
+    def counting(self, items: Sequence[Item], step: str) -> Iterator[Item]:
+        """The items, for a loop of the caller's own, with its progress reported."""
+        return self._reporting(items, step, len(items))
+
     def _reporting(self, outputs: Iterable[Output], step: str, total: int) -> Iterator[Output]:
         report = self.progress if step else None
         if report:

@@ -11,6 +11,7 @@ from lookalike.errors import LookalikeError
 from lookalike.export.classifier import probabilities
 from lookalike.export.hog import hog
 from lookalike.export.resize import framed, pixels
+from lookalike.features import Features
 from lookalike.features.backbone import Backbone
 from lookalike.features.graph import BYTE, DOUBLE, FLOAT, OPSET, Graph
 from lookalike.features.hog import Hog
@@ -25,25 +26,8 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
     """Write the file. If that can't be done, the error names the best `candidates` that can."""
     g = Graph("model")
     image = g("Cast", g.input("image", BYTE, ("height", "width", 3)), to=FLOAT)
-    features = model.features.raw
-    if isinstance(features, Pixels):
-        vector = pixels(g, image, features)
-    elif isinstance(features, Backbone):
-        frame = g("Cast", g("Unsqueeze", framed(g, image, features.framing), [0]), to=BYTE)
-        vector = g.include(_encoder(features), frame)
-    elif isinstance(features, Hog):
-        vector = hog(g, image, features)
-    else:
-        raise LookalikeError(
-            "A model trained on ready-made vectors has no way from an image to its vector, so it "
-            "can't be exported: train on the images, with --features dinov2-small or FILE.onnx."
-        )
-
-    vector = g("Reshape", vector, [1, -1])
-    if isinstance(model.features, Standardised):
-        fitted = model.features.standardiser
-        vector = g("Mul", g("Sub", vector, fitted.mean), fitted.scale)
-        vector = vector if fitted.axes is None else g("MatMul", vector, fitted.axes.T)
+    features = model.features
+    vector = g("Concat", *(_vector(g, image, part) for part in features.parts), axis=1)
     if model.classifier.votes:
         rows = model.rows.vectors
         if g.model.ByteSize() + rows.nbytes + 16 * len(rows) > MOST_BYTES:
@@ -61,6 +45,29 @@ def export_onnx(model: Model, path: Path, candidates: Sequence[Candidate] = ()) 
         metadata["white"] = str(scale.black or scale.white)
     onnx.helper.set_model_props(exported, metadata)
     write_whole(path, exported.SerializeToString())
+
+
+def _vector(g: Graph, image: str, features: Features) -> str:
+    """(1, length)."""
+    raw = features.raw
+    if isinstance(raw, Pixels):
+        vector = pixels(g, image, raw)
+    elif isinstance(raw, Backbone):
+        frame = g("Cast", g("Unsqueeze", framed(g, image, raw.framing), [0]), to=BYTE)
+        vector = g.include(_encoder(raw), frame)
+    elif isinstance(raw, Hog):
+        vector = hog(g, image, raw)
+    else:
+        raise LookalikeError(
+            "A model trained on ready-made vectors has no way from an image to its vector, so it "
+            "can't be exported: train on the images, with --features dinov2-small or FILE.onnx."
+        )
+    vector = g("Reshape", vector, [1, -1])
+    if not isinstance(features, Standardised):
+        return vector
+    fitted = features.standardiser
+    vector = g("Mul", g("Sub", vector, fitted.mean), fitted.scale)
+    return vector if fitted.axes is None else g("MatMul", vector, fitted.axes.T)
 
 
 def _encoder(features: Backbone) -> onnx.ModelProto:

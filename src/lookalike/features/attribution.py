@@ -6,7 +6,7 @@ picture after another is covered.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -19,9 +19,8 @@ from lookalike.features.backbone import Backbone
 from lookalike.features.base import Features
 from lookalike.features.networks.transformer import Transformer
 from lookalike.features.standardised import Standardised
-from lookalike.features.vit.checkpoints import fetch, read_ending
 from lookalike.features.vit.pooling import tapped_blocks
-from lookalike.features.vit.spec import Recipe
+from lookalike.features.vit.spec import Recipe, Weights
 
 COVER_GRID = 8  # cells on a side; two by two are covered at a time
 COVERED_SIDE = 256
@@ -29,18 +28,23 @@ COVERED_SIDE = 256
 Support: TypeAlias = Callable[[Array], Array]  # from vectors to how much each speaks for the label
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tokens(Transformer):
     """The class token, and then every token of the blocks that `+layers` pools, and of the
     last but one."""
 
+    network: Transformer
     runs_in_pytorch = False
 
     @classmethod
     def of(cls, network: Transformer) -> "Tokens":
-        own, spec = cls(**vars(network)), network.spec
+        settings = {each.name: getattr(network, each.name) for each in fields(Transformer)}
+        own, spec = cls(**settings, network=network), network.spec
         tokens = (1 + (network.size // spec.patch) ** 2) * len(own.recipe.taps)
         return replace(own, length=(1 + tokens) * spec.width)
+
+    def weights(self) -> Weights:
+        return self.network.weights()
 
     @property
     def recipe(self) -> Recipe:
@@ -49,7 +53,7 @@ class Tokens(Transformer):
 
     @property
     def plain(self) -> Transformer:  # type: ignore[override]
-        return Transformer(**vars(self)).plain
+        return self.network.plain
 
     @property
     def dtype(self) -> type:
@@ -61,7 +65,24 @@ def has_tokens(features: Features) -> bool:
 
 
 def by_tokens(features: Features, image: Images, support: Support, workers: Workers) -> Array:
-    """(height, width): by how much `support` falls without each patch."""
+    """(height, width): by how much `support` falls without each patch, summed over the networks."""
+    versions = [_without_each_patch(part, image, workers) for part in features.parts]
+    (height, across), maps = image.sizes[0].tolist(), []
+    for part, own in zip(features.parts, versions, strict=True):
+        rows = [each if each is own else each[[-1] * len(own)] for each in versions]
+        *without, whole = support(np.hstack(rows))
+        heat = (whole - np.array(without)).reshape(math.isqrt(len(without)), -1)
+        assert isinstance(part.raw, Backbone)
+        maps.append(
+            len(without) * _enlarged(heat, height, across, part.raw.framing.box(across, height))
+        )
+    return np.sum(maps, axis=0) / (
+        len(versions[0]) - 1
+    )  # a coarser grid's patch stands for more pixels
+
+
+def _without_each_patch(features: Features, image: Images, workers: Workers) -> Array:
+    """A vector for each, and then the whole image's."""
     from lookalike.features.vit.ablation import class_token_changes, pooled_changes
 
     backbone = features.raw
@@ -69,16 +90,13 @@ def by_tokens(features: Features, image: Images, support: Support, workers: Work
     own, spec, network = backbone.network, backbone.network.spec, Tokens.of(backbone.network)
     taps = Backbone(network, backbone.framing).extract_once(image, workers)[0, spec.width :]
     taps = taps.reshape(len(network.recipe.taps), -1, spec.width)
-    block, gain = read_ending(fetch(own.variant, own.revision), spec)
+    block, gain = own.ending()
     changes = [class_token_changes(taps[-1], block, gain, spec.head)]
     changes += [pooled_changes(tokens, gain) for tokens in taps[: len(own.recipe.taps)]]
     vectors = backbone.extract(image, workers) + np.pad(np.hstack(changes), ((0, 1), (0, 0)))
-    if isinstance(features, Standardised):
-        vectors = features.standardiser(vectors, workers)
-    *without, whole = support(vectors)
-    heat, side = whole - np.array(without), math.isqrt(len(without))
-    height, across = image.sizes[0].tolist()
-    return _enlarged(heat.reshape(side, side), height, across, backbone.framing.box(across, height))
+    return (
+        features.standardiser(vectors, workers) if isinstance(features, Standardised) else vectors
+    )
 
 
 def by_covering(

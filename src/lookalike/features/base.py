@@ -57,6 +57,16 @@ class Features(ABC):
         """These features before anything that was fitted to the training rows."""
         return self
 
+    @property
+    def parts(self) -> "tuple[Features, ...]":
+        """The features whose vectors, one after another, make these."""
+        return (self,)
+
+    @property
+    def tuned_on(self) -> Array | None:
+        """The hashes of the images whose labels a network has seen, if it was fine-tuned."""
+        return None
+
     @abstractmethod
     def describe(self) -> str:
         """The name and the settings that matter, for people."""

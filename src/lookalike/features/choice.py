@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, under
 from lookalike.data import Samples, Vectors
 from lookalike.errors import LookalikeError, check_choice
 from lookalike.features.backbone import Backbone
@@ -19,6 +19,8 @@ from lookalike.features.networks.own_encoder import choose_own_encoder, own_enco
 from lookalike.features.networks.transformer import Transformer, choose_transformer
 from lookalike.features.pixels import Pixels
 from lookalike.features.standardised import Standardised, Standardiser
+from lookalike.features.tuned.joined import Joined
+from lookalike.features.tuned.network import Tuned
 from lookalike.features.vit.checkpoints import CHECKPOINTS
 from lookalike.features.vit.pooling import SUFFIX
 
@@ -32,7 +34,7 @@ def default_features(samples: Samples, effort: str = "normal") -> list[str]:
     """The features worth comparing on this data, weakest first."""
     if isinstance(samples, Vectors):
         return ["vectors"]
-    if np.median(samples.sizes.max(axis=1)) < SMALLEST_FOR_BACKBONE:
+    if effort != "best" and np.median(samples.sizes.max(axis=1)) < SMALLEST_FOR_BACKBONE:
         return ["pixels", "hog"]
     backbones = ["dinov2-small", f"dinov2-small{SUFFIX}"]
     return backbones if effort == "quick" else ["pixels", "hog", *backbones]
@@ -75,12 +77,19 @@ def restore_features(settings: dict[str, Any], arrays: dict[str, Array]) -> Feat
     if kind == "standardised":
         fitted = Standardiser(arrays["mean"], arrays["scale"], arrays.get("axes"))
         return Standardised(restore_features(fields["base"], arrays), fitted)
+    if kind == "joined":
+        parts: Any = (
+            restore_features(fields[n], under(f"{n}.", arrays)) for n in ("frozen", "tuned")
+        )
+        return Joined(next(parts), next(parts), arrays["tuned_on"])
     if "framing" not in fields:
         plain: dict[str, type[Features]] = {"vectors": GivenVectors, "pixels": Pixels, "hog": Hog}
         return plain[kind](**fields)
     framing = Framing(**fields.pop("framing"))
     if kind == "onnx":
         return Backbone(own_encoder(arrays["encoder"].tobytes(), **fields), framing)
+    if kind == "dinov2+tuned":
+        return Backbone(Tuned.of(under("updates.", arrays), **fields), framing)
     networks: dict[str, type[Network]] = {
         "dinov2": Transformer,
         "hf": HubModel,

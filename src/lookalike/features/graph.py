@@ -58,7 +58,9 @@ class Graph:
 
     def include(self, other: onnx.ModelProto, operand: str, output: int = 0) -> str:
         """Run a model of one input on `operand`. Its operator sets replace this graph's."""
-        inner = onnx.compose.add_prefix_graph(other.graph, f"{self.prefix}.inner.")
+        inner = onnx.compose.add_prefix_graph(
+            other.graph, f"{self.prefix}.inner{len(self.model.graph.node)}."
+        )
         graph, constants = self.model.graph, {tensor.name for tensor in inner.initializer}
         (entry,) = (value.name for value in inner.input if value.name not in constants)
         graph.node.append(helper.make_node("Identity", [operand], [entry]))

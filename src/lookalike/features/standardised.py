@@ -49,6 +49,11 @@ class Standardiser:
         scale[:whole] *= CLASS_TOKEN_WEIGHT
         return cls(mean, scale, axes)
 
+    @property
+    def length(self) -> int:
+        """Of the vectors that it gives."""
+        return len(self.mean if self.axes is None else self.axes)
+
     def class_tokens(self, standardised: Array) -> Array:
         """As the network gave them."""
         whole = slice(class_token_width(len(self.scale)))
@@ -68,9 +73,7 @@ class Standardiser:
     def __call__(self, vectors: Array, workers: Workers, dtype: type = np.float32) -> Array:
         """BLAS rounds by a row's place in its batch, which products in float64 hide."""
         whole = len(self.mean) if self.axes is None else class_token_width(len(self.mean))
-        out = allocate(
-            (len(vectors), len(self.mean if self.axes is None else self.axes)), np.float32
-        )
+        out = allocate((len(vectors), self.length), np.float32)
 
         def fill(rows: slice) -> None:
             block = np.subtract(vectors[rows], self.mean, dtype=np.float32)
@@ -115,6 +118,13 @@ class Standardised(Features):
     @property
     def for_likeness(self) -> Features | None:
         return self.base.for_likeness
+
+    @property
+    def length(self) -> int:
+        return self.standardiser.length
+
+    def vectors(self, samples: Samples, workers: Workers) -> Array:
+        return super().vectors(samples, workers)[:, : self.length]  # another part's may follow
 
     def leading(self, count: int) -> slice:
         return self.standardiser.leading(count)

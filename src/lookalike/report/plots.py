@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lookalike.classifiers import CLASSIFIERS
+from lookalike.classifiers import KINDS
 from lookalike.errors import counted
 from lookalike.metrics import Score, wilson_interval
 from lookalike.report.rendering import percent
@@ -127,7 +127,7 @@ def _curves(
     """The curves of each `Classifier.plot`, which several classifiers may share."""
     ranked = sorted(tried, key=result.standing, reverse=True)
     plots: dict[tuple[str, str, str], dict[str, list[Candidate]]] = {}
-    for kind in CLASSIFIERS.values():
+    for kind in KINDS.values():
         if own := {kind(**each.params): each for each in ranked if each.kind is kind}:
             for name, settings in kind.curves(list(own)).items():
                 plots.setdefault(kind.plot, {})[name] = [own[setting] for setting in settings]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lookalike.classifiers import CLASSIFIERS, Classifier
+from lookalike.classifiers import CLASSIFIERS, KINDS, Classifier
 from lookalike.classifiers.base import Asked
 from lookalike.errors import LookalikeError, check_choice
 
@@ -21,7 +21,7 @@ class Candidate:
 
     @property
     def kind(self) -> type[Classifier]:
-        return CLASSIFIERS[self.classifier]
+        return KINDS[self.classifier]
 
     def describe(self) -> str:
         """The settings, such as "k=5, l2, uniform" or "C=0.03"."""
@@ -57,7 +57,7 @@ class Grid:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any], measure: str) -> "Grid":
-        kinds = tuple(CLASSIFIERS[name] for name in fields["classifiers"])
+        kinds = tuple(KINDS[name] for name in fields["classifiers"])
         asked = {option: tuple(values) for option, values in fields["asked"].items()}
         return cls(kinds, asked, measure, fields["named"])
 

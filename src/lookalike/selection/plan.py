@@ -69,9 +69,14 @@ class SplitPlan:
 
 
 def make_plan(
-    dataset: Dataset, kinship: Kinship, seed: int, folds: int | None, validation: int | str | None
+    dataset: Dataset,
+    kinship: Kinship,
+    seed: int,
+    folds: int | None,
+    validation: int | str | None,
+    tuned_on: Array | None = None,
 ) -> SplitPlan:
-    splitter = Splitter.of(dataset, kinship.families.kept, seed)
+    splitter = Splitter.of(dataset, kinship.families.kept, seed, tuned_on)
     is_test = choose_test(dataset, splitter)
     training, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
     if (found := len(np.unique(dataset.labels[training]))) < 2:

@@ -5,7 +5,7 @@ put in the order of a seeded hash of their content, so file names play no part, 
 images move only the groups at a boundary.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -30,17 +30,22 @@ class Splitter:
     labels: Array
     groups: Array
     keys: Array  # the seeded hashes
+    tuned_groups: Array = field(default_factory=lambda: np.empty(0, np.intp))  # never held out
 
     @classmethod
-    def of(cls, dataset: Dataset, groups: Array, seed: int) -> Self:
+    def of(cls, dataset: Dataset, groups: Array, seed: int, tuned_on: Array | None = None) -> Self:
+        """`tuned_on` has the hashes of the images whose labels the features have seen."""
         # SplitMix64's finaliser, so that each seed gives an unrelated order.
         keys = dataset.samples.hashes + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
-        return cls(dataset.labels, groups, keys ^ keys >> np.uint64(31))
+        seen = groups[:0] if tuned_on is None else groups[np.isin(dataset.samples.hashes, tuned_on)]
+        return cls(dataset.labels, groups, keys ^ keys >> np.uint64(31), seen)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.labels[rows], self.groups[rows], self.keys[rows])
+        return replace(
+            self, labels=self.labels[rows], groups=self.groups[rows], keys=self.keys[rows]
+        )
 
     def hold_out(self, count: float, every_class: bool = False) -> Array:
         """A mask of about `count` rows, that leaves every class something to train on."""
@@ -92,6 +97,7 @@ class Splitter:
 
     def spare_last_rows(self, held: Array) -> Array:
         """Give one group back to each class that `held` would leave with no training row."""
+        held = held & ~np.isin(self.groups, self.tuned_groups)
         for label in np.setdiff1d(self.labels[held], self.labels[~held]):
             rows = np.flatnonzero(self.labels == label)
             if held[rows].all():

@@ -88,10 +88,11 @@ class Validation:
         self.views = list(self.rows.workers.map(view, range(bundles.max() + 1)))
 
     def _standardised(self, chosen: Array) -> tuple[Features, LabelledVectors]:
-        rows, order = self.rows, np.argsort(self.splitter.keys)
-        fitted = standardiser_for(rows.vectors, order[chosen[order]], rows.workers.quiet())
-        vectors = fitted(rows.vectors, rows.workers)
-        return Standardised(self.features, fitted), replace(rows, vectors=vectors)
+        rows = self.rows
+        features, vectors = standardise(
+            self.features, rows.vectors, self.splitter, chosen, rows.workers
+        )
+        return features, replace(rows, vectors=vectors)
 
     def settled(self) -> tuple[Features, LabelledVectors]:
         """The features and the rows for a fit to all of them."""
@@ -122,7 +123,7 @@ class Validation:
         self.views = []
         return self
 
-    def enter(self, setting: Classifier, scores: Array) -> Trial:
+    def trial(self, setting: Classifier, scores: Array) -> Trial:
         labels, folds = self.rows.labels[self.scored], self.folds[self.scored]
         predicted = scores.argmax(axis=1)
         correct = predicted == labels
@@ -136,8 +137,11 @@ class Validation:
         )
         weights = balancing_weights(labels) if self.rows.balanced else np.ones(len(labels))
         merit = candidate.measured(self.grid.measure) or 0.0
-        trial = Trial(candidate, merit, setting, scores, labels, weights / len(labels))
-        self.candidates.append(candidate)
+        return Trial(candidate, merit, setting, scores, labels, weights / len(labels))
+
+    def enter(self, setting: Classifier, scores: Array) -> Trial:
+        trial = self.trial(setting, scores)
+        self.candidates.append(trial.candidate)
         if setting.name not in self.champions or trial.beats(self.champions[setting.name]):
             self.champions[setting.name] = trial
         return trial
@@ -147,6 +151,10 @@ class Validation:
             return parts[0]
         rows = np.concatenate([np.flatnonzero(folds >= 0) for _, folds in self.views])
         return np.concatenate(parts)[np.argsort(rows)]
+
+    @property
+    def contenders(self) -> "list[tuple[Validation, Trial]]":
+        return [(self, trial) for trial in self.champions.values()]
 
     @property
     def least_training(self) -> int:
@@ -181,11 +189,7 @@ def tune(
     grid: Grid,
     workers: Workers,
 ) -> tuple[list[Candidate], Validation, Trial]:
-    """Every candidate tried, weakest features first; the winner's validation; and the winner.
-
-    Each classifier's most accurate setting contends. Of those that only chance may have put behind
-    the best, the lowest log loss wins, since it varies less. The strongest features keep a tie.
-    """
+    """Every candidate tried, weakest features first; the winner's validation; and the winner."""
     candidates: list[Candidate] = []
     contenders: list[tuple[Validation, Trial]] = []
     for features in sorted(recipes, key=lambda features: -features.strength):
@@ -195,11 +199,24 @@ def tune(
         validation = Validation(features, rows, folds, splitter, grid, rival)
         del rows  # the raw layers of a large set are most of the memory
         candidates[:0] = validation.run().candidates
-        contenders += [(validation, trial) for trial in validation.champions.values()]
-        top = max((trial for _, trial in contenders), key=lambda trial: trial.merit)
-        contenders = [
-            (its_validation, trial)
-            for its_validation, trial in contenders
-            if top.merit - trial.merit <= trial.noise(top, validation.families)
-        ]
-    return candidates, *min(contenders, key=lambda entry: entry[1].log_loss)
+        contenders = leaders(contenders + validation.contenders, validation.families)
+    return candidates, *contenders[0]
+
+
+def leaders(
+    contenders: list[tuple[Validation, Trial]], families: Array
+) -> list[tuple[Validation, Trial]]:
+    """Those that only chance may have put behind the best, by their log loss, which varies less
+    than accuracy. The earlier keeps a tie."""
+    top = max((trial for _, trial in contenders), key=lambda trial: trial.merit)
+    near = [x for x in contenders if top.merit - x[1].merit <= x[1].noise(top, families)]
+    return sorted(near, key=lambda entry: entry[1].log_loss) if near[1:] else near
+
+
+def standardise(
+    features: Features, vectors: Array, splitter: Splitter, chosen: Array, workers: Workers
+) -> tuple[Standardised, Array]:
+    """The features and all their vectors, on the scale of the `chosen` rows."""
+    order = np.argsort(splitter.keys)
+    fitted = standardiser_for(vectors, order[chosen[order]], workers.quiet())
+    return Standardised(features, fitted), fitted(vectors, workers)

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lookalike.arrays import Array
-from lookalike.classifiers import CLASSIFIERS
+from lookalike.arrays import under
+from lookalike.classifiers import KINDS
 from lookalike.classifiers.calibration import Calibration
 from lookalike.compute.workers import Workers
 from lookalike.data import InputSpec, Label
@@ -19,7 +19,8 @@ from lookalike.rules import HeldOut
 from lookalike.storage.rows_file import read_rows, write_rows
 from lookalike.training_rows import TrainingRows
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+WITHOUT_FINE_TUNING = 3  # all that other files need, so that the release before opens them too
 FEATURES, HELD_OUT = "features.", "held_out."
 
 
@@ -47,21 +48,19 @@ def write_model(model: Model, path: Path) -> None:
             for name, x in (vars(model.held_out) if model.held_out else {}).items()
         },
     }
-    write_rows(path, "lookalike", FORMAT_VERSION, settings, model.rows, arrays)
+    version = WITHOUT_FINE_TUNING if model.features.tuned_on is None else FORMAT_VERSION
+    write_rows(path, "lookalike", version, settings, model.rows, arrays)
 
 
 def read_model(path: Path, workers: Workers, mapped: bool = True) -> Model:
     version, settings, rows, tensors = read_rows(path, "lookalike", FORMAT_VERSION, mapped)
 
-    def under(prefix: str) -> dict[str, Array]:
-        return {n.removeprefix(prefix): x for n, x in tensors.items() if n.startswith(prefix)}
-
     features = settings.pop("features")
     if version == 1 and features["kind"] == "dinov2":
         features["coarse"] = not features["float32"]
     kind, restored = (
-        CLASSIFIERS[settings.pop("classifier")],
-        restore_features(features, under(FEATURES)),
+        KINDS[settings.pop("classifier")],
+        restore_features(features, under(FEATURES, tensors)),
     )
     state = settings.pop("params") | {name: tensors.get(name) for name in kind.tensors}
     return Model(
@@ -69,7 +68,7 @@ def read_model(path: Path, workers: Workers, mapped: bool = True) -> Model:
         features=restored,
         spec=_spec(settings, restored),
         rows=rows,
-        held_out=HeldOut(**under(HELD_OUT)) if under(HELD_OUT) else None,
+        held_out=HeldOut(**held_out) if (held_out := under(HELD_OUT, tensors)) else None,
         test_hashes=tensors.get("test_hashes"),
         workers=workers,
         **settings,
@@ -77,7 +76,7 @@ def read_model(path: Path, workers: Workers, mapped: bool = True) -> Model:
 
 
 def write_test(rows: TrainingRows, classes: list[Label], path: Path) -> None:
-    write_rows(path, "lookalike test", FORMAT_VERSION, {"classes": classes}, rows, {})
+    write_rows(path, "lookalike test", WITHOUT_FINE_TUNING, {"classes": classes}, rows, {})
 
 
 def read_test(path: Path) -> tuple[TrainingRows, list[Label]]:

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from PIL import Image
 
+from lookalike.arrays import Array
 from lookalike.data import Images
 from lookalike.features.base import State
 from lookalike.features.framing import Framing
 from lookalike.features.networks.base import Network
-from lookalike.features.vit.checkpoints import CHECKPOINTS, fetch, read_weights
+from lookalike.features.vit.checkpoints import CHECKPOINTS, fetch, read_ending, read_weights
 from lookalike.features.vit.pooling import STATISTICS, SUFFIX, tapped_blocks
-from lookalike.features.vit.spec import Recipe, Spec, Weights
+from lookalike.features.vit.spec import Linear, Recipe, Spec, Weights
 
 if TYPE_CHECKING:
     import onnx
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from lookalike.features.vit.runtimes.pytorch import Forward
 
 SMALL_SOURCE = 64
-SIZES = {"quick": (154, 112), "normal": (224, 154)}  # by effort; the second is for small sources
+# By effort; the second is for small sources.
+SIZES = {"quick": (154, 112), "normal": (224, 154), "best": (224, 154)}
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Transformer(Network):
 
     def weights(self) -> Weights:
         return read_weights(fetch(self.variant, self.revision), self.spec, self.size)
+
+    def ending(self) -> tuple[dict[str, Linear], Array]:
+        """The last block, and the gain of the norm after it."""
+        return read_ending(fetch(self.variant, self.revision), self.spec)
 
     def graph(self, round_inputs: bool = True) -> "onnx.ModelProto":
         from lookalike.features.vit.runtimes.onnx_graph import build_graph

@@ -52,7 +52,6 @@ def read_weights(path: Path, spec: Spec, size: int) -> Weights:
 
 @lru_cache(maxsize=1)
 def read_ending(path: Path, spec: Spec) -> tuple[dict[str, Linear], Array]:
-    """The last block, and the gain of the norm after it."""
     prefix = f"encoder.layer.{spec.depth - 1}."
     with safe_open(path, "numpy") as file:
         names = [name for name in list(file.keys()) if name.startswith((prefix, "layernorm."))]
@@ -68,10 +67,7 @@ def _block(tensors: dict[str, Array], prefix: str) -> dict[str, Linear]:
     def after_norm(layer: Linear, norm: str) -> Linear:
         matrix = layer.matrix * tensors[f"{prefix}{norm}.weight"][:, None]
         bias = layer.bias + np.einsum("k,km->m", tensors[f"{prefix}{norm}.bias"], layer.matrix)
-        # The gain is free to choose. This one makes the matrix's rows equally large, so that
-        # rounding spends its levels on the inputs that matter and not on those that are big.
-        gain = np.linalg.norm(matrix / (np.linalg.norm(matrix, axis=0) + 1e-12), axis=1) + 1e-12
-        return Linear(matrix / gain[:, None], bias, gain)
+        return Linear.after_norm(matrix, bias)
 
     def scaled(layer: Linear, name: str) -> Linear:
         scale = tensors[f"{prefix}{name}.lambda1"]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from lookalike.arrays import Array
 
 EPSILON = 1e-6  # of the layer norms
@@ -45,6 +47,22 @@ class Linear:
     matrix: Array
     bias: Array
     gain: Array | None = None
+
+    @classmethod
+    def after_norm(cls, whole: Array, bias: Array) -> "Linear":
+        """The gain is free to choose. This one makes the matrix's rows equally large, so that
+        rounding spends its levels on the inputs that matter and not on those that are big."""
+        gain = np.linalg.norm(whole / (np.linalg.norm(whole, axis=0) + 1e-12), axis=1) + 1e-12
+        return cls(whole / gain[:, None], bias, gain)
+
+    @property
+    def whole(self) -> Array:
+        """The matrix with the gain in it."""
+        return self.matrix if self.gain is None else self.matrix * self.gain[:, None]
+
+    def plus(self, change: Array) -> "Linear":
+        whole = (self.whole + change).astype(np.float32)
+        return Linear(whole, self.bias) if self.gain is None else self.after_norm(whole, self.bias)
 
 
 @dataclass(frozen=True)
