@@ -2,8 +2,8 @@
 
     python -m benchmarks.accuracy FOLDER [METHOD...]
 
-The methods are normal, quick, float32, onnxruntime, openvino, openvino-float32 and resnet.
-They take turns on each set, and each starts with no cached vector.
+The methods are those of METHODS. They take turns on each set, and each starts with no cached
+vector or tuning. With `best`, a second table has more about its models.
 """
 
 import os
@@ -19,19 +19,56 @@ import numpy as np
 import lookalike as lk
 from benchmarks.harness import table, timed
 from lookalike.classifiers import CLASSIFIERS
+from lookalike.compute.native import has_bfloat16
 from lookalike.data import TEST
 from lookalike.disk import cache_folder
-from lookalike.features import runtime
+from lookalike.features import choose_features, runtime
 from lookalike.features.framing import Framing
 from lookalike.features.vit.checkpoints import DEVIATION, MEAN
 
-EPOCHS, BATCH, SIDE = 8, 32, 224
+EPOCHS, SIDE = 8, 224
+details = []  # a row for each run of `best`
 
 
-def lookalike(path, **options):
+def lookalike(path, then=None, **options):
     with tempfile.TemporaryDirectory() as folder:
         shutil.rmtree(cache_folder("vectors"))
-        return timed(lambda: lk.train(path, output=folder, **options).test.accuracy)
+        for checkpoint in cache_folder("networks").glob("*.tuning"):
+            checkpoint.unlink()
+        seconds, result = timed(lambda: lk.train(path, output=folder, **options))
+        if then:
+            then(result)
+        return seconds, result.test.accuracy
+
+
+class PyTorch(runtime.Runtime):
+    """The networks on the CPU, in the precision that they are tuned in."""
+
+    def can_run(self, network, device):
+        return True
+
+    def load(self, network, framing):
+        import torch
+
+        from lookalike.features.vit.runtimes.pytorch import TorchTransformer
+
+        dtype = torch.bfloat16 if has_bfloat16() else torch.float32
+        forward = TorchTransformer(network.weights(), network.recipe, "cpu", dtype)
+        return lambda images: forward(torch.from_numpy(images)).numpy()
+
+
+def note_details(result):
+    """The stored model's accuracy, on the int8 engine and in PyTorch."""
+    model, test = lk.load(result.folder, threads=1), result.dataset.take(result.test.rows)
+    labels = np.array(test.classes)[test.labels]
+    stored = np.mean(model.predict(test.samples) == labels)
+    with patch.object(runtime, "RUNTIMES", [PyTorch()]):
+        in_pytorch = np.mean(model.predict(test.samples) == labels)
+    contest, error = result.fine_tuning, result.test.score.calibration_error
+    shares = contest.frozen_merit, contest.tuned_merit, stored, in_pytorch
+    chosen = f"{result.chosen.classifier}, {result.chosen.describe()}"
+    details.append([test.name, chosen, *(f"{100 * x:.1f}" for x in shares), f"{error:.3f}"])
+    print(*details[-1], file=sys.stderr)
 
 
 def onnxruntime(path):
@@ -63,43 +100,72 @@ def openvino(path, precision="int8"):
 
 
 def resnet(path):
-    """ResNet-18 from ImageNet, all of it fine-tuned: AdamW, one cycle, no augmentation."""
+    """ResNet-18 from ImageNet, with no augmentation."""
+    return fine_tuned(lk.load_dataset(path), "microsoft/resnet-18", SIDE, batch=32, rate=1e-3)
+
+
+def every_block(path):
+    """DINOv2-small, with random crops, at the size that lookalike gives its frozen network.
+
+    On a CPU, transformers' eager attention trains faster than its default.
+    """
+    dataset = lk.load_dataset(path)
+    side = choose_features("dinov2-small", dataset.samples).framing.height
+    recipe = {"batch": 16, "rate": 6e-5, "least_crop": 0.8, "attn_implementation": "eager"}
+    return fine_tuned(dataset, "facebook/dinov2-small", side, **recipe)
+
+
+def fine_tuned(dataset, repository, side, batch, rate, least_crop=1, **settings):
+    """All of a network in plain PyTorch: AdamW, one cycle, and bfloat16 where the CPU has it."""
     import torch
+    from torch.nn import functional
     from transformers import AutoModelForImageClassification
 
     torch.manual_seed(0)
-    dataset = lk.load_dataset(path)
-    pixels = torch.from_numpy(Framing(SIDE, SIDE).stack(dataset.samples))
+    pixels = torch.from_numpy(Framing(side, side).stack(dataset.samples))
     labels, is_test = torch.from_numpy(dataset.labels), torch.from_numpy(dataset.splits == TEST)
     model = AutoModelForImageClassification.from_pretrained(
-        "microsoft/resnet-18", num_labels=len(dataset.classes), ignore_mismatched_sizes=True
+        repository, num_labels=len(dataset.classes), ignore_mismatched_sizes=True, **settings
     )
     model = model.to(memory_format=torch.channels_last).train()
 
+    def cropped(image):
+        height, width = (side * torch.empty(2).uniform_(least_crop, 1)).round().int().tolist()
+        top, left = (int(torch.randint(side - length + 1, ())) for length in (height, width))
+        part = image[None, :, top : top + height, left : left + width]
+        return functional.interpolate(part, side, mode="bilinear")
+
     def scores(rows):
         inputs = (pixels[rows] - torch.from_numpy(MEAN)) / torch.from_numpy(DEVIATION)
-        with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
-            return model(inputs.permute(0, 3, 1, 2)).logits
+        inputs = inputs.permute(0, 3, 1, 2)
+        if model.training and least_crop < 1:
+            inputs = torch.cat([cropped(image) for image in inputs])
+        with torch.autocast("cpu", enabled=has_bfloat16()):
+            return model(inputs).logits.float()
 
     training, test = (torch.nonzero(mask)[:, 0] for mask in (~is_test, is_test))
-    optimiser = torch.optim.AdamW(model.parameters())
-    steps = EPOCHS * -(-len(training) // BATCH)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, steps)
+    groups = [{"params": part.parameters()} for part in (model.base_model, model.classifier)]
+    optimiser = torch.optim.AdamW(groups, fused=True)
+    steps = EPOCHS * -(-len(training) // batch)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [rate, 1e-3], steps)
     for _ in range(EPOCHS):
-        for rows in training[torch.randperm(len(training))].split(BATCH):
-            torch.nn.functional.cross_entropy(scores(rows), labels[rows]).backward()
+        for rows in training[torch.randperm(len(training))].split(batch):
+            functional.cross_entropy(scores(rows), labels[rows], label_smoothing=0.1).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
     model.eval()
     with torch.inference_mode():
-        answers = torch.cat([scores(rows).argmax(1) for rows in test.split(BATCH)])
+        answers = torch.cat([scores(rows).argmax(1) for rows in test.split(batch)])
     return (answers == labels[test]).float().mean().item()
 
 
 METHODS = {
     "normal": lookalike,
     "quick": lambda path: lookalike(path, effort="quick"),
+    "best": lambda path: lookalike(path, note_details, effort="best"),
+    "every-block": lambda path: timed(lambda: every_block(path)),
     "float32": lambda path: lookalike(path, float32=True),
     "onnxruntime": onnxruntime,
     "openvino": openvino,
@@ -117,6 +183,12 @@ def sets_in(folder):
                 yield path
 
 
+def measured(name, path):
+    seconds, accuracy = METHODS[name](path)
+    print(f"{path.stem}, {name}: {accuracy:.1%} in {seconds:.0f} s", file=sys.stderr)
+    return seconds, accuracy
+
+
 def warm_up():
     """Compile the kernels outside the clock."""
     images = np.random.default_rng(0).integers(0, 256, (300, 40, 40, 3), np.uint8)
@@ -131,7 +203,12 @@ if __name__ == "__main__":
         os.environ["LOOKALIKE_CACHE"] = cache
         warm_up()
         names = sys.argv[2:] or list(METHODS)
-        by_set = [[METHODS[name](path) for name in names] for path in paths]
+        by_set = [[measured(name, path) for name in names] for path in paths]
         for name, runs in zip(names, zip(*by_set, strict=True), strict=True):
             cells = [*runs, np.mean(runs, axis=0)]
             row(name, *(f"{100 * accuracy:.1f}, {seconds:.1f} s" for seconds, accuracy in cells))
+    if details:
+        validated = "validation, frozen", "validation, tuned"
+        row = table("set", "chosen", *validated, "test, int8", "test, PyTorch", "calibration error")
+        for cells in details:
+            row(*cells)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -38,7 +38,7 @@ class Ridge(LinearModel):
         vectors = contest.views[0][0]
         if contest.may_skip and min(vectors.shape) > LARGEST_UNASKED:
             return
-        values = _strengths(asked, vectors)
+        values = _strengths(asked.get("C"), vectors)
         for C, scores in zip(values, _held_out_scores(contest, values, slice(None)), strict=True):
             contest.enter(cls(C), scores)
 
@@ -53,35 +53,39 @@ class Average(LinearModel):
     network's. One ridge on both would lean on that half, which fits its own labels too well."""
 
     C: float
+    tuned_C: float
     share: float
 
-    name, title, options = "average", "Average", {**Ridge.options, "share": float}
+    name, title, options = "average", "Average", dict.fromkeys(["C", "tuned_C", "share"], float)
     plot = "The frozen and the tuned network", "share", "The tuned network's share"
 
     @classmethod
     def grid(cls, asked: Asked, rows: int = sys.maxsize) -> list[Self]:
-        return [cls(x.C, share) for x in Ridge.grid(asked) for share in asked.get("share", SHARES)]
+        C = Ridge.grid(asked)[0].C
+        return [cls(C, C, share) for share in asked.get("share", SHARES)]
 
     @classmethod
     def tune(cls, asked: Asked, contest: Contest) -> None:
-        """Few rows are held out, so each share's C goes by the log loss, which varies less."""
-        rows, vectors = contest.rows, contest.views[0][0]
-        halves, labels = _halves(vectors), rows.labels[contest.scored]
-        weights = balancing_weights(labels) if rows.balanced else None
-        values = _strengths(asked, vectors[:, halves[0]])
-        best: dict[float, tuple[float, float, Array]] = {}
-        paths = [_held_out_scores(contest, values, half) for half in halves]
-        for C, frozen, tuned in zip(values, *paths, strict=True):
-            for share in asked.get("share", SHARES):
-                scores = (1 - share) * frozen + share * tuned
-                loss = held_out_log_loss(scores, labels, False, weights)
-                if share not in best or loss < best[share][0]:
-                    best[share] = loss, C, scores
-        for share, (_, C, scores) in best.items():
-            contest.enter(cls(C, share), scores)
+        """Few rows are held out, so each C goes by the log loss, which varies less."""
+        vectors, labels = contest.views[0][0], contest.rows.labels[contest.scored]
+        weights = balancing_weights(labels) if contest.rows.balanced else None
+
+        def path(option: str, half: slice) -> Iterator[tuple[float, Array]]:
+            values = _strengths(asked.get(option) or asked.get("C"), vectors[:, half])
+            return zip(values, _held_out_scores(contest, values, half), strict=True)
+
+        def best(tried: Iterable[tuple[float, Array]]) -> tuple[float, Array]:
+            return min(tried, key=lambda each: held_out_log_loss(each[1], labels, False, weights))
+
+        left, right = _halves(vectors)
+        (C, frozen), tuned = best(path("C", left)), list(path("tuned_C", right))
+        for share in asked.get("share", SHARES):
+            tuned_C, scores = best((c, (1 - share) * frozen + share * own) for c, own in tuned)
+            contest.enter(cls(C, tuned_C, share), scores)
 
     def fit(self, rows: LabelledVectors) -> Self:
-        frozen, tuned = (_solve(rows, self.C, half) for half in _halves(rows.vectors))
+        left, right = _halves(rows.vectors)
+        frozen, tuned = _solve(rows, self.C, left), _solve(rows, self.tuned_C, right)
         return replace(
             self,
             weights=np.hstack([(1 - self.share) * frozen.weights, self.share * tuned.weights]),
@@ -93,10 +97,10 @@ def _halves(vectors: Array) -> list[slice]:
     return spans(vectors.shape[1], vectors.shape[1] // 2)
 
 
-def _strengths(asked: Asked, vectors: Array) -> list[float]:
+def _strengths(asked: Sequence[float] | None, vectors: Array) -> list[float]:
     variance = vectors[:: 1 + len(vectors) // 256].var(axis=0, dtype=float).sum()
     middle = round(-2 * math.log10(variance or 1))
-    return sorted(asked.get("C") or (ladder(middle + rung) for rung in RUNGS))
+    return sorted(asked or (ladder(middle + rung) for rung in RUNGS))
 
 
 def _held_out_scores(contest: Contest, values: list[float], columns: slice) -> Iterator[Array]:
