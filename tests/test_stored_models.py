@@ -1,6 +1,6 @@
 """Models that earlier releases stored must open and predict as they did.
 
-When the format's version rises, add that version's models and keep the old ones:
+When the format's version rises, add the models that are written in it, and keep the old ones:
 
     python -m tests.test_stored_models
 """
@@ -9,12 +9,15 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 
 import lookalike as lk
 from lookalike.features import runtime
+from lookalike.selection import fine_tuning
 from lookalike.storage.model_file import FORMAT_VERSION
 from tests.support import blobs, picture
 
@@ -32,9 +35,15 @@ KINDS = {
         "classifier": "svm",
     },
     "dinov2-layers-ridge": {"features": "dinov2-small+layers", "size": 56, "classifier": "ridge"},
+    "dinov2-tuned": {"features": "dinov2-small", "size": 28, "float32": True, "effort": "best"},
 }
 # A quantised backbone's rounding differs from one CPU to another; the float32 one pins its recipe.
-TOLERANCES = {"dinov2-softmax": 0.05, "dinov2-layers-ridge": 0.05, "dinov2-float32-svm": 1e-3}
+TOLERANCES = {
+    "dinov2-softmax": 0.05,
+    "dinov2-layers-ridge": 0.05,
+    "dinov2-float32-svm": 1e-3,
+    "dinov2-tuned": 1e-3,
+}
 
 
 @pytest.mark.parametrize(
@@ -78,10 +87,13 @@ def test_a_stored_run_keeps_its_test_and_its_rules(run, tmp_path):
     assert lk.add(tmp_path / "run", new, ["a"]).result.test_fingerprint == tested["fingerprint"]
 
 
-def test_the_current_format_has_a_model_of_each_kind():
-    assert {path.stem for path in FIXTURES.glob(f"v{FORMAT_VERSION}/*.safetensors")} == set(KINDS)
+def test_each_kind_and_the_current_format_have_a_model():
+    assert {path.stem for path in FIXTURES.glob("*/*.safetensors")} == set(KINDS)
+    assert any(FIXTURES.glob(f"v{FORMAT_VERSION}/*.safetensors"))
 
 
+@patch("lookalike.features.tuned.adapters.RANK", 1)  # this, and few rows, keep that file small
+@patch.object(fine_tuning, "leaders", lambda contenders, _: contenders[::-1])
 def store_fixtures():
     folder = FIXTURES / f"v{FORMAT_VERSION}"
     folder.mkdir()
@@ -91,9 +103,12 @@ def store_fixtures():
     for kind, settings in KINDS.items():
         x = inputs["vectors" if kind.startswith("vectors") else "images"]
         with tempfile.TemporaryDirectory() as run:
-            model = lk.train(
-                x[:18], np.array(["a", "b", "猫"])[y[:18]], output=run, **settings
-            ).model
+            rows = [0, 2, 3, 5, 6, 8] if kind == "dinov2-tuned" else slice(18)
+            labels = np.array(["a", "b", "猫"])[y[rows]]
+            model = lk.train(x[rows], labels, output=run, **settings).model
+            with safe_open(Path(run) / "model.safetensors", "numpy") as file:
+                if int(file.metadata()["version"]) < FORMAT_VERSION:
+                    continue
             shutil.copy(Path(run) / "model.safetensors", folder / f"{kind}.safetensors")
             if kind == "pixels-knn":
                 shutil.copytree(run, folder / "run", ignore=shutil.ignore_patterns("*.html"))

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.datasets import load_sample_images
+from sklearn.datasets import load_digits, load_sample_images
 
 import lookalike as lk
 from lookalike.compute.workers import Workers
@@ -144,3 +144,11 @@ def test_a_model_trained_on_the_gpu_predicts_without_one(features, tmp_path, hub
         command("embed", "photos", "-o", f"{device}.npz", "--features", last, "--device", device)
     vectors = (lk.load_dataset(tmp_path / f"{d}.npz").samples.array for d in ("cuda", "cpu"))
     assert cosines(*vectors).mean() > 0.99
+
+
+def test_fine_tuning_learns(hub_model):
+    hub_model("facebook/dinov2-small")
+    X, y = load_digits(return_X_y=True)
+    images = (15 * X[:600]).astype(np.uint8).reshape(-1, 8, 8)
+    result = lk.train(images, y[:600], effort="best", size=56, device="cuda", save=False)
+    assert result.fine_tuning.tuned_merit > 0.9 and result.test.accuracy > 0.9

@@ -2,9 +2,9 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class Average(LinearModel):
 
     @classmethod
     def tune(cls, asked: Asked, contest: Contest) -> None:
-        """Few rows are held out, so each C goes by the log loss, which varies less."""
+        """Few rows are held out, so the setting goes by the log loss, which varies less."""
         vectors, labels = contest.views[0][0], contest.rows.labels[contest.scored]
         weights = balancing_weights(labels) if contest.rows.balanced else None
 
@@ -74,14 +74,17 @@ class Average(LinearModel):
             values = _strengths(asked.get(option) or asked.get("C"), vectors[:, half])
             return zip(values, _held_out_scores(contest, values, half), strict=True)
 
-        def best(tried: Iterable[tuple[float, Array]]) -> tuple[float, Array]:
-            return min(tried, key=lambda each: held_out_log_loss(each[1], labels, False, weights))
+        def loss(entry: tuple[Any, Array]) -> float:
+            return held_out_log_loss(entry[1], labels, False, weights)
 
         left, right = _halves(vectors)
-        (C, frozen), tuned = best(path("C", left)), list(path("tuned_C", right))
-        for share in asked.get("share", SHARES):
-            tuned_C, scores = best((c, (1 - share) * frozen + share * own) for c, own in tuned)
-            contest.enter(cls(C, tuned_C, share), scores)
+        C, frozen = min(path("C", left), key=loss)
+        averages = (
+            (cls(C, tuned_C, share), (1 - share) * frozen + share * tuned)
+            for tuned_C, tuned in path("tuned_C", right)
+            for share in asked.get("share", SHARES)
+        )
+        contest.enter(*min(averages, key=loss))
 
     def fit(self, rows: LabelledVectors) -> Self:
         left, right = _halves(rows.vectors)
