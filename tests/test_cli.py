@@ -192,3 +192,30 @@ def test_ctrl_c_ends_a_run_and_leaves_nothing(tmp_path):
         assert b"Traceback" not in run.stderr.read()
     assert run.returncode == 130
     assert not (tmp_path / "runs").exists()
+
+
+def test_train_leads_with_the_verdict_and_ends_with_what_to_do(tmp_path):
+    X, y = blobs(400, 2)
+    y[:3] = 1 - y[:3]  # wrong labels
+    y[370:] = 2  # a rare class that looks like the others
+    np.savez(tmp_path / "data.npz", x=X, y=y)
+    said = cli("train", "data.npz", "--classifier", "softmax", "-o", "a run", cwd=tmp_path).stdout
+    verdict, steps = said.split("Next:")
+    assert verdict.startswith("Test accuracy") and "Rare classes do worse" in verdict
+    assert "Found: 2 0%" in verdict
+    assert all(words in steps for words in ("report.html", "suspect label", "--measure balanced"))
+    assert steps.endswith('lookalike predict "a run" VECTORS.npz\n')
+
+
+def test_inspect_cuts_long_lists_but_keeps_what_is_rare(tmp_path):
+    write_folders(tmp_path, each=40)
+    for number in range(40):
+        twin = "dogs" if number == 39 else "cats"
+        (tmp_path / twin / f"copy{number}.png").write_bytes(
+            (tmp_path / "cats" / f"0-{number}.png").read_bytes()
+        )
+        (tmp_path / "cats" / f"broken{number}.png").write_bytes(b"no picture")
+    (tmp_path / "dogs" / "nothing.png").touch()
+    said = cli("inspect", tmp_path).stdout
+    assert len(said.splitlines()) < 50 and "and 30 more" in said and "and 31 more" in said
+    assert "labels differ" in said and "nothing.png" in said

@@ -21,6 +21,7 @@ from lookalike.selection.plan import SplitPlan
 from lookalike.training_rows import TrainingRows
 
 FORMAT_VERSION = 1
+NEGLECT = 0.05  # by which the balanced accuracy trails the plain one
 ANSWER_COLUMNS = "path", "label", "predicted", "probability", "correct"
 
 
@@ -75,6 +76,17 @@ class Evaluation:
     def unseen_classes(self) -> list[Label]:
         """Classes that the model has no example of. Their images count as wrong."""
         return self.classes[self.probabilities.shape[1] :]
+
+    @property
+    def neglected_classes(self) -> list[str]:
+        """Where the accuracy hides rare classes that do badly: those, the worst first."""
+        if self.score.balanced_accuracy >= self.accuracy - NEGLECT:
+            return []
+        recalls = {
+            name: x.recall for name, x in self.score.per_class.items() if x.recall is not None
+        }
+        weak = [name for name, recall in recalls.items() if recall < self.accuracy - NEGLECT]
+        return sorted(weak, key=recalls.__getitem__)
 
     def answers(self) -> Iterator[tuple[str, Label, Label, float, bool]]:
         """A row of ANSWER_COLUMNS for each image."""

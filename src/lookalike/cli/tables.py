@@ -1,15 +1,16 @@
 """Results as people read them in a terminal."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lookalike.cli.terminal import say, say_table, tell
-from lookalike.data import SPLIT_NAMES, Dataset
-from lookalike.diagnostics.advice import fine_tuning_advice
+from lookalike.data import SPLIT_NAMES, Dataset, Skipped
+from lookalike.diagnostics.advice import next_steps
 from lookalike.diagnostics.inspection import Inspection, class_counts, describe_sizes
 from lookalike.diagnostics.notes import family_notes
-from lookalike.errors import counted, listed
+from lookalike.errors import MOST_NAMED, counted, listed
 from lookalike.result import Evaluation, Result
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.linkage import members
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 
 MOST_CLASSES = 20
+MOST_INSPECTED_CLASSES = 50
+MOST_LISTED = 10
 MOST_FAMILIES = 5
 MOST_LEAKS = 3
 
@@ -33,27 +36,33 @@ def show_inspection(inspection: Inspection) -> None:
     dataset, counts = inspection.dataset, class_counts(inspection.dataset)
     say(_summary(dataset))
     say()
+    classes = list(map(str, dataset.classes))
+    if len(classes) > MOST_INSPECTED_CLASSES:  # the rarest say most
+        classes.sort(key=lambda name: sum(split[name] for split in counts.values()))
     rows = (
-        [name, *(f"{split[str(name)]:,}" for split in counts.values())] for name in dataset.classes
+        [name, *(f"{split[name]:,}" for split in counts.values())]
+        for name in classes[:MOST_INSPECTED_CLASSES]
     )
     say_table(["class", *counts], rows, "<" + ">" * len(counts))
+    _say_rest(len(classes) - MOST_INSPECTED_CLASSES, ", none of them smaller")
     for title, files in (("skipped", dataset.skipped), ("not used", dataset.unused)):
         if files:
             say()
-            say_table([title, "reason"], ((each.path, each.reason) for each in files), "<<")
+            shown = _of_each_reason(files)
+            say_table([title, "reason"], ((each.path, each.reason) for each in shown), "<<")
+            _say_rest(len(files) - len(shown))
     say()
     say(f"{counted(len(inspection.duplicates), 'set')} of duplicates.")
-    for copies in inspection.duplicates:
-        concerns = [
-            concern
-            for concern, column in (
-                ("across splits", dataset.splits),
-                ("labels differ", dataset.labels),
-            )
-            if np.ptp(column[copies])
-        ]
-        names = "  =  ".join(dataset.names[row] for row in copies)
-        say(f"  {names}" + (f"  ({', '.join(concerns)})" if concerns else ""))
+    columns = {"across splits": dataset.splits, "labels differ": dataset.labels}
+    sets = [
+        (copies, [concern for concern, column in columns.items() if np.ptp(column[copies])])
+        for copies in inspection.duplicates
+    ]
+    for copies, concerns in sorted(sets, key=lambda each: -len(each[1]))[:MOST_LISTED]:
+        names = [dataset.names[row] for row in copies[:MOST_NAMED]]
+        names += [f"{len(copies) - MOST_NAMED:,} more"] * (len(copies) > MOST_NAMED)
+        say(f"  {'  =  '.join(names)}" + (f"  ({', '.join(concerns)})" if concerns else ""))
+    _say_rest(len(sets) - MOST_LISTED)
     if (families := inspection.families).evidence:
         say()
         say(f"{families.describe(dataset.noun)}. The largest (--save FILE.html shows them):")
@@ -64,10 +73,21 @@ def show_inspection(inspection: Inspection) -> None:
 
 
 def show_result(result: Result) -> None:
+    """The verdict, then how it was reached, then what to do."""
+    chosen = result.chosen
+    if result.test:
+        show_evaluation(result.test, "Test accuracy")
+    elif len(result.plan.test):
+        say(f"The test set of {len(result.plan.test):,} was not scored.")
+    if result.test and result.earlier_tests:
+        say(
+            f"{counted(result.earlier_tests, 'earlier run')} beside this one scored the same "
+            "test set; --skip-test compares settings without using it up."
+        )
     if families := result.describe_families():
         say(families)
-        say()
-    if result.chosen.validation_accuracy is not None:
+    say(f"Model: {chosen.classifier} ({chosen.describe()}) on {result.model.features.describe()}")
+    if chosen.validation_accuracy is not None:
         tried = counted(len(result.candidates), "candidate")
         say(f"Tried {tried} by {result.describe_validation()}:")
         say()
@@ -77,24 +97,13 @@ def show_result(result: Result) -> None:
         say()
     if result.fine_tuning:
         say(result.fine_tuning.describe(result.dataset.noun))
-    chosen = result.chosen
-    say(f"Model: {chosen.classifier} ({chosen.describe()}) on {result.model.features.describe()}")
-    if result.test:
-        show_evaluation(result.test, "Test accuracy")
-        if result.earlier_tests:
-            say(
-                f"{counted(result.earlier_tests, 'earlier run')} beside this one scored the same "
-                "test set; --skip-test compares settings without using it up."
-            )
-    elif len(result.plan.test):
-        say(f"The test set of {len(result.plan.test):,} was not scored.")
-    if result.learning_curve:
-        say(result.learning_curve.describe(result.dataset.noun))
-    if advice := fine_tuning_advice(result):
-        say(advice)
     if result.final:
         say("The saved model is refitted on the test images too.")
     say(f"Saved in {result.folder}")
+    say()
+    say("Next:")
+    for step in next_steps(result):
+        say(f"  {step}")
 
 
 def show_addition(addition: "Addition") -> None:
@@ -112,9 +121,9 @@ def show_addition(addition: "Addition") -> None:
     if addition.test_rows:
         say(f"Kept {addition.test_rows:,} out of training, as they are test images.")
     if addition.result:
+        say(f"The previous model is {addition.earlier}")
         say()
         show_result(addition.result)
-        say(f"The previous model is {addition.earlier}")
 
 
 def show_evaluation(evaluation: Evaluation, title: str) -> None:
@@ -130,6 +139,9 @@ def show_evaluation(evaluation: Evaluation, title: str) -> None:
         f"Balanced accuracy {score.balanced_accuracy:.2%}{top5}; "
         f"always guessing the commonest class gives {score.majority_baseline:.2%}"
     )
+    if weak := evaluation.neglected_classes:
+        recalls = [f"{name} {score.per_class[name].recall:.0%}" for name in weak]
+        say(f"Rare classes do worse than the accuracy suggests. Found: {listed(recalls)}")
     if leaked := int(evaluation.leaked.sum()):
         rest = (
             f"without them {clean.accuracy:.2%} of {clean.count:,}"
@@ -189,6 +201,20 @@ def show_stress(stress: "Stress") -> None:
         for each in stress.variation[:MOST_CLASSES]
     )
     say_table(["variation within", "spread", "most typical", "least typical"], spreads, "<><<")
+
+
+def _of_each_reason(files: list[Skipped]) -> list[Skipped]:
+    """Some of the files, so chosen that a common reason hides no rare one."""
+    seen, ranks = Counter[str](), []
+    for each in files:
+        seen[each.reason] += 1
+        ranks.append(seen[each.reason])
+    return [files[at] for at in np.sort(np.argsort(ranks, kind="stable")[:MOST_LISTED])]
+
+
+def _say_rest(count: int, remark: str = "") -> None:
+    if count > 0:
+        say(f"  and {count:,} more{remark}; --json lists them all.")
 
 
 def _summary(dataset: Dataset) -> str:
