@@ -29,6 +29,14 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
+def from_tensor(value: Any) -> Any:
+    """A PyTorch tensor as an array, wherever it lives and in bfloat16 too. All else is unchanged."""
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+
+
 def padded(count: int, multiple: int = 8) -> int:
     """`count`, rounded up to a multiple."""
     return -(-count // multiple) * multiple

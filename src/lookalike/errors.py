@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 from math import inf
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MOST_NAMED = 5
 # On Linux, the usual build brings several gigabytes of CUDA.
@@ -78,6 +78,19 @@ def duration(seconds: float) -> str:
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise LookalikeError(f"Unknown {what} {value!r}: choose from {', '.join(choices)}.")
+
+
+def check_keywords(called: Callable[..., object], given: Iterable[str], *takers: Any) -> None:
+    """For keywords that `called` passes on to `takers`, so that a mistake names the right one."""
+    from difflib import get_close_matches
+    from inspect import signature
+
+    known = [name for function in (called, *takers) for name in signature(function).parameters]
+    if unknown := [name for name in given if name not in known]:
+        hint = "".join(f". Did you mean {x!r}?" for x in get_close_matches(unknown[0], known, 1))
+        raise TypeError(
+            f"{called.__name__}() got an unexpected keyword argument {unknown[0]!r}{hint}"
+        )
 
 
 def one_of(choices: Collection[str]) -> Callable[[str], str]:

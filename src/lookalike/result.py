@@ -1,8 +1,9 @@
 """Everything that an experiment found. The report, the terminal and result.json only show it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -186,6 +187,16 @@ class Result:
         return self.model.classes
 
     @property
+    def training_set(self) -> Dataset:
+        """The rows that were not the test, as a data set with no splits."""
+        rows = self.dataset.take(np.sort(self.plan.training))
+        return replace(rows, splits=np.zeros_like(rows.splits))
+
+    @property
+    def test_set(self) -> Dataset:
+        return self.dataset.take(self.plan.test)
+
+    @property
     def families(self) -> Families:
         return self.plan.kinship.families
 
@@ -258,8 +269,40 @@ class Result:
             "notes": self.notes,
         }
 
+    def summary(self) -> dict[str, Any]:
+        """The run as one flat row, for a table of several."""
+        test = self.test
+        return {
+            "data": self.dataset.name,
+            "train": len(self.plan.training),
+            "test": len(self.plan.test),
+            **self.chosen.row(),
+            "accuracy": test and test.accuracy,
+            "low": test and test.interval[0],
+            "high": test and test.interval[1],
+            "balanced_accuracy": test and test.score.balanced_accuracy,
+        }
+
+    def table(self) -> list[dict[str, Any]]:
+        """The `ladder` as flat rows."""
+        return [each.row() | {"chosen": each is self.chosen} for each in self.ladder]
+
+    def _repr_html_(self) -> str:
+        return _html_table([self.summary()]) + _html_table(self.table())
+
     def standing(self, candidate: Candidate) -> tuple[float, bool]:
         return candidate.measured(self.measure) or 0.0, candidate is self.chosen
 
     def __repr__(self) -> str:
         return f"<Result: {self.model!r}, tested {self.test!r}>"
+
+
+def _html_table(rows: list[dict[str, Any]]) -> str:
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.1%}"
+        return "" if value is None or value is False else "yes" if value is True else str(value)
+
+    head = "".join(f"<th>{name.replace('_', ' ')}</th>" for name in rows[0])
+    lines = ["".join(f"<td>{escape(cell(x))}</td>" for x in row.values()) for row in rows]
+    return f"<table><tr>{'</tr><tr>'.join([head, *lines])}</tr></table>"

@@ -24,7 +24,7 @@ from lookalike.data.dataset import FOUND_FAMILIES
 from lookalike.data.load import warn_of
 from lookalike.diagnostics.inspection import Inspection
 from lookalike.disk import write_whole
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, check_keywords
 from lookalike.features import Features, choose_features
 from lookalike.selection.linkage import members
 from lookalike.selection.plan import Kinship
@@ -56,6 +56,7 @@ def inspect(
     With a backbone as `features`, it finds the families that `train` would with them. `page` is an
     HTML file to show them in.
     """
+    check_keywords(inspect, reading, load_dataset)
     check_independent(independent, reading)
     if page is not None:
         prepare_output(Path(page), ".html")
@@ -93,6 +94,7 @@ def embed(
     **reading: Any,
 ) -> Embedding:
     """Save the vectors of labelled or unlabelled images in an .npz file that `train` reads."""
+    check_keywords(embed, reading, load_dataset)
     path = Path(output)
     prepare_output(path, ".npz")
     workers = Workers.create(threads, device, scheduler, progress)

@@ -13,9 +13,9 @@ from lookalike import experiment
 from lookalike.api.models import Run, model_path, read_for
 from lookalike.arrays import Array
 from lookalike.compute.workers import Progress, Workers
-from lookalike.data import TEST, TRAIN, Dataset, Label, Skipped
+from lookalike.data import TEST, TRAIN, Dataset, Label, Skipped, load_dataset
 from lookalike.data.layout.manifest import one_spelling
-from lookalike.errors import LookalikeWarning, listed
+from lookalike.errors import LookalikeWarning, check_keywords, listed
 from lookalike.model import Model
 from lookalike.report import render_report
 from lookalike.result import Result
@@ -73,6 +73,7 @@ def add(
     **reading: Any,
 ) -> Addition:
     """Teach a saved model new examples, classes and labels; then tune, calibrate and test again."""
+    check_keywords(add, reading, load_dataset)
     path = model_path(run).resolve()
     check_writable(path.parent, "copy the run to where you can")
     with run_folder.exclusive(path):

@@ -10,7 +10,7 @@ from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Dataset, load_dataset
 from lookalike.diagnostics.notes import evaluation_notes
 from lookalike.disk import write_whole
-from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.errors import LookalikeError, LookalikeWarning, check_keywords
 from lookalike.model import Model
 from lookalike.result import Evaluation, Result
 from lookalike.storage import run_folder
@@ -48,6 +48,7 @@ def evaluate(
     model: Model | Result | Run, data: Any, labels: Any = None, **reading: Any
 ) -> Evaluation:
     """Score a model on labelled data, leaving out the images that it was fitted on."""
+    check_keywords(evaluate, reading, load_dataset)
     model = _opened(model)
     from lookalike.diagnostics import evaluation
 
@@ -68,13 +69,14 @@ def stress(
     **reading: Any,
 ) -> "Stress":
     """Measure accuracy under the seven classic difficulties, and write it up in `page`."""
-    from lookalike.diagnostics.stress import stress
+    from lookalike.diagnostics.stress import stress as measure
     from lookalike.report import render_stress
 
+    check_keywords(stress, reading, load_dataset)
     model = _opened(model)
     if page is not None:
         prepare_output(Path(page), ".html")
-    measured = stress(model, read_for(model, data, labels, reading), most=most, seed=seed)
+    measured = measure(model, read_for(model, data, labels, reading), most=most, seed=seed)
     if page is not None:
         write_whole(Path(page), render_stress(measured, model.workers))
     return measured
@@ -84,8 +86,9 @@ def compare(
     runs: Iterable[Model | Result | Run], data: Any, labels: Any = None, **reading: Any
 ) -> "Comparison":
     """Score runs on the images that none of them was fitted on, nor on a relative."""
-    from lookalike.diagnostics.comparison import compare
+    from lookalike.diagnostics import comparison
 
+    check_keywords(compare, reading.keys() - MACHINE, load_dataset)
     runs = [] if isinstance(runs, str | PathLike | Model | Result) else list(runs)
     if len(runs) < 2:
         raise LookalikeError("compare takes two runs or more, and then the data.")
@@ -105,7 +108,7 @@ def compare(
         workers=models[0].workers,
         **reading,
     )
-    return compare(models, names, dataset)
+    return comparison.compare(models, names, dataset)
 
 
 def export_onnx(model: Model | Result | Run, output: Run) -> None:

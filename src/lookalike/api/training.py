@@ -13,7 +13,14 @@ from lookalike.api.datasets import check_independent
 from lookalike.classifiers import CLASSIFIERS
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Dataset, load_dataset
-from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, import_extra, one_of
+from lookalike.errors import (
+    LookalikeError,
+    LookalikeWarning,
+    check_choice,
+    check_keywords,
+    import_extra,
+    one_of,
+)
 from lookalike.features import Features, choose_features, default_features
 from lookalike.result import Result
 from lookalike.selection.candidates import Grid
@@ -66,6 +73,7 @@ def train(
 
     The keywords are the flags of `lookalike train`; those not listed go to `load_dataset`.
     """
+    check_keywords(train, reading, load_dataset)
     grid = _grid(classifier, measure, k=k, metric=metric, weights=weights, C=C)
     check_choice("--effort", effort, EFFORTS)
     if effort == "best":

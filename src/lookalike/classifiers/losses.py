@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, from_tensor
 from lookalike.errors import LookalikeError
 
 
@@ -43,7 +43,7 @@ LOSS_FUNCTIONS = {"hinge": hinge_loss, "softmax": softmax_loss}
 
 
 def _checked(scores: ArrayLike, y: ArrayLike) -> tuple[Array, tuple[Array, Array]]:
-    s, labels = np.asarray(scores, float), np.asarray(y)
+    s, labels = np.asarray(from_tensor(scores), float), np.asarray(y)
     if s.ndim != 2 or not s.size or labels.shape != s.shape[:1]:
         raise LookalikeError(
             f"Give scores of shape (rows, classes) and one label a row, "

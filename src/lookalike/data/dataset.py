@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from numbers import Integral
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from lookalike.compute.workers import Workers
 from lookalike.data.files import Exclusions
 from lookalike.data.images.collection import Images, select
 from lookalike.data.images.scale import Scale
-from lookalike.data.labels import Label, group_ids
+from lookalike.data.labels import TEST, TRAIN, Label, group_ids
 from lookalike.data.vectors import Remembered, Vectors
 from lookalike.errors import LookalikeError
 
@@ -64,6 +65,27 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, rows: ArrayLike | slice) -> Self:
+        """`take`, by a slice, positions or a mask."""
+        if isinstance(rows, Integral):
+            raise TypeError(f"A Dataset takes a slice, positions or a mask, such as [[{rows}]].")
+        return self.take(rows)
+
+    def sample(self, per_class: int, seed: int = 0) -> Self:
+        """Up to so many training rows of each class, at random, and any test split whole.
+
+        Under one seed, a larger sample holds each smaller one.
+        """
+        if not isinstance(per_class, Integral) or per_class < 1:
+            raise LookalikeError(f"sample takes a whole number from 1 up, not {per_class!r}.")
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(self.splits != TEST))
+        rows = rows[np.argsort(self.labels[rows], kind="stable")]
+        ranks = np.arange(len(rows)) - np.searchsorted(self.labels[rows], self.labels[rows])
+        is_kept = self.splits == TEST
+        is_kept[rows[ranks < per_class]] = True
+        splits = np.where(self.splits == TEST, TEST, TRAIN).astype(np.int8)
+        return replace(self, splits=splits).take(is_kept)
 
     def take(self, rows: ArrayLike | slice) -> Self:
         """Some of the rows, with the same list of classes."""

@@ -8,7 +8,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from lookalike.arrays import Array, blocks, check_layout
+from lookalike.arrays import Array, blocks, check_layout, from_tensor
 from lookalike.errors import LookalikeError
 
 
@@ -34,7 +34,7 @@ def query_data(estimator: Any, X: Any) -> Array:
 def _rows(estimator: Any, X: Any, reset: bool) -> Array:
     """Images are flattened; bytes stay bytes, and a memory-mapped array stays on disk."""
     if not hasattr(X, "columns") and not issparse(X):
-        X = np.asarray(X)
+        X = np.asarray(from_tensor(X))
         if reset:
             estimator.sample_shape_ = X.shape[1:]
         elif hasattr(estimator, "sample_shape_"):

@@ -15,7 +15,7 @@ from lookalike.arrays import Array
 from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Inputs, Label, marks
 from lookalike.data.load import reading_options
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, check_keywords
 from lookalike.labelling.classes import Classes, class_name, spellings
 from lookalike.labelling.estimate import Estimate, estimate
 from lookalike.labelling.heap import Heap
@@ -56,6 +56,7 @@ class Labeller:
         progress: Progress | None = None,
         **reading: Any,
     ) -> None:
+        check_keywords(Labeller, reading, reading_options)
         workers = Workers.create(threads, device, scheduler, progress)
         if isinstance(classes, str):
             classes = [name for name in classes.split(",") if name.strip()]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lookalike.arrays import Array, allocate, blocks
+from lookalike.arrays import Array, allocate, blocks, from_tensor
 from lookalike.compute.workers import Workers
 from lookalike.errors import LookalikeError
 
@@ -84,7 +84,7 @@ def kernel_dtype(dtype: DTypeLike) -> type:
 def as_array(given: Any, name: str) -> Array:
     """`given` as an array of real numbers with one sample, of any shape, in each row."""
     try:
-        array = np.asarray(given)
+        array = np.asarray(from_tensor(given))
         if array.dtype == object:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -27,6 +27,10 @@ class Candidate:
         """The settings, such as "k=5, l2, uniform" or "C=0.03"."""
         return self.kind(**self.params).describe()
 
+    def row(self) -> dict[str, Any]:
+        names = {"features": self.features, "classifier": self.classifier}
+        return names | {"setting": self.describe(), "validation": self.validation_accuracy}
+
     def measured(self, measure: str) -> float | None:
         if measure == "balanced":
             return self.validation_balanced_accuracy

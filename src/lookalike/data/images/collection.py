@@ -10,7 +10,7 @@ from PIL import Image
 from xxhash import xxh3_64_intdigest
 
 from lookalike import arrays
-from lookalike.arrays import Array
+from lookalike.arrays import Array, from_tensor
 from lookalike.compute.workers import Workers
 from lookalike.data.files import Packed, content
 from lookalike.data.images.channels import axes_of, channels_last, to_bytes
@@ -54,7 +54,7 @@ class Images:
         rows = np.delete(np.arange(len(sources)), list(reasons))
         first = sources[rows[0]] if len(rows) else None
         first = first.fetch() if isinstance(first, Item) else first
-        axes = axes_of(np.asarray(first)[None]) if hasattr(first, "__array__") else ""
+        axes = axes_of(np.asarray(from_tensor(first))[None]) if hasattr(first, "__array__") else ""
         return cls(sources, survey, rows, scale, axes), reasons
 
     @classmethod

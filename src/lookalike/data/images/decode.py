@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, from_tensor
 from lookalike.data.files import File, Packed, content, suffix_of
 from lookalike.data.images.channels import channels_last
 from lookalike.data.images.deep import RAW, check_size, is_tiff, read_deep_png, read_tiff
@@ -79,7 +79,7 @@ def decode(source: Source, at_least: int | None = None) -> Decoded:
                 source.load()
                 orientation = _orientation(source)
             return _finish(source, orientation)
-        pixels = channels_last(np.asarray(source)[None])[0]
+        pixels = channels_last(np.asarray(from_tensor(source))[None])[0]
         return Decoded(pixels, pixels.shape[:2])
     except Unreadable:
         raise

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, from_tensor
 from lookalike.data.assemble import Listing, Part, from_listing, from_parts
 from lookalike.data.dataset import Dataset, Options
 from lookalike.data.files import relative_names
@@ -34,13 +34,13 @@ def as_array(samples: Any) -> Array | None:
         if first is None or (_is_single_image(first) and not is_row):
             return None
         try:
-            array = np.asarray(samples)
+            array = np.asarray(list(map(from_tensor, samples)))
         except ValueError as error:
             raise LookalikeError(
                 "The rows differ in length: give vectors of one length."
             ) from error
     elif hasattr(samples, "__array__"):
-        array = np.asarray(samples.detach().cpu() if hasattr(samples, "detach") else samples)
+        array = np.asarray(from_tensor(samples))
     elif hasattr(samples, "toarray"):
         array = samples.toarray()
     else:
@@ -126,7 +126,7 @@ def _unzip(pairs: Any) -> tuple[list[Source], list[Any]]:
         # A data set that loads photos on demand is not to be held in memory all at once.
         is_large = len(sides) >= 2 and max(sides) > PREVIEW_SIDE
         if is_lazy and is_large and not row:  # a random transform gives each image only once
-            is_lazy = np.array_equal(sample, pairs[0][0])
+            is_lazy = np.array_equal(from_tensor(sample), from_tensor(pairs[0][0]))
         samples.append(Item(pairs, row) if is_lazy and is_large else sample)
         labels.append(np.asarray(label) if hasattr(label, "__array__") else label)
     names = getattr(pairs, "classes", None)  # torchvision's
