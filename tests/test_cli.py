@@ -219,3 +219,23 @@ def test_inspect_cuts_long_lists_but_keeps_what_is_rare(tmp_path):
     said = cli("inspect", tmp_path).stdout
     assert len(said.splitlines()) < 50 and "and 30 more" in said and "and 31 more" in said
     assert "labels differ" in said and "nothing.png" in said
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.parametrize(
+    "where",
+    [
+        "type('Finalised', (), {'__del__': lambda _: stop()})(); time.sleep(5)",
+        "exec('try: stop()\\nexcept BaseException: raise ImportError')",
+    ],
+)
+def test_ctrl_c_at_an_awkward_moment_prints_nothing(where):
+    script = f"""
+import signal, time, lookalike.cli
+def stop(): signal.raise_signal(signal.SIGINT)
+def load(name): {where}
+lookalike.cli.import_module = load
+lookalike.cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")

@@ -14,6 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import lookalike as lk
+from lookalike.disk import replacing
 from lookalike.storage import rows_file
 from tests.support import blobs, cli, command, write_folders
 
@@ -195,6 +196,19 @@ def test_a_kill_at_any_step_of_train_leaves_no_model_or_a_whole_one(tmp_path, mo
         if not was_killed:
             break
     assert outcomes == {None, 32}
+
+
+@posix_only
+def test_the_next_run_clears_what_a_kill_left_and_nothing_else(tmp_path, more):
+    run = tmp_path / "run"
+    assert killed_at(4, run, partial(lk.train, more, output=run, **KNN))
+    assert list(run.glob(".*.partial"))
+    (run / ".notes.partial").touch()
+    cli("train", more, "-o", run, "--classifier", "knn", "--metric", "l2")
+    assert [path.name for path in run.glob(".*")] == [".notes.partial"]
+    with replacing(run / "live.txt") as live:
+        cli("inspect", more, "--save", run / "seen.html")
+        assert live.exists()
 
 
 @posix_only

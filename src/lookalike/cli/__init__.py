@@ -15,6 +15,7 @@ GRACE_SECONDS = 0.5
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
     gc.set_threshold(100_000)  # or a tenth of a short command goes to searching the new modules
     for commands in ("data_commands", "model_commands", "web_commands"):  # in --help's order
         import_module(f"lookalike.cli.{commands}")
@@ -24,7 +25,6 @@ def main() -> None:
     # Typer prepares every command that it knows, and only one will run.
     asked = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
     app.registered_commands = asked or app.registered_commands
-    signal.signal(signal.SIGINT, _interrupt)
     # Unbuffered, as under `python -u`, a write to a full disk may be cut short with no error.
     sys.stdout = open(  # noqa: SIM115
         sys.stdout.fileno(),
@@ -59,6 +59,9 @@ def main() -> None:
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     """Unwind, but don't wait for a thread that is compiling: every file is safe under a kill."""
+    # It may surface in a finaliser, or as the ImportError of a module that it broke off.
+    sys.excepthook = lambda *_: os._exit(128 + number)
+    sys.unraisablehook = threading.excepthook = lambda _: None
     timer = threading.Timer(GRACE_SECONDS, os._exit, [128 + number])
     timer.daemon = True
     timer.start()

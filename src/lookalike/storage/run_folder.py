@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import secrets
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from lookalike.data import Label
-from lookalike.disk import write_whole
+from lookalike.disk import unfinished, write_whole
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.result import ANSWER_COLUMNS, Result
 from lookalike.selection.candidates import Candidate
@@ -191,9 +190,6 @@ def _write_run(result: Result, report: str | None, folder: Path) -> list[str]:
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
     """On Windows, files from a temporary folder would stay open to their owner alone."""
-    stage = folder / f".{secrets.token_hex(4)}.partial"
-    stage.mkdir()
-    try:
+    with unfinished(folder) as stage:
+        stage.mkdir()
         yield stage
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
