@@ -1,18 +1,20 @@
 """The first lectures of Stanford's CS231n, reproduced with lookalike's public API.
 
-python examples/cs231n.py [DATA [FOLDER]]
-
-DATA is cifar10 unless given. The figures are printed, and the pictures saved in FOLDER.
+The figures are printed, and the pictures saved.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.colors import ListedColormap
 
 import lookalike as lk
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.colors import ListedColormap
+except ImportError:
+    raise SystemExit('This needs the examples extra: run pip install ".[examples]"') from None
 
 REG = 250  # the weight of |W|^2 beside the mean loss, for pixels from 0 to 255
 PIXEL_KNN = {"features": "pixels", "classifier": "knn", "weights": "uniform", "save": False}
@@ -25,7 +27,7 @@ def nearest_neighbour(dataset):
     for metric in ("l1", "l2"):
         result = lk.train(dataset, k=1, metric=metric, **PIXEL_KNN)
         print(f"1-NN, {metric}: {result.test.accuracy:.2%} of the test images")
-    own = dataset.take(result.plan.training[:1000])
+    own = dataset[result.plan.training[:1000]]
     right = result.model.predict(own) == np.array(own.classes)[own.labels]
     print(f"1-NN on {len(own):,} of its own training images: {right.mean():.2%}")
     return result
@@ -36,7 +38,7 @@ def choosing_k(dataset, training):
     settings = {"skip_test": True, **PIXEL_KNN}
     split = lk.train(dataset, metric="l1", validation="first:1000", **settings)
     test_rows = split.plan.test
-    subset = dataset.take(np.concatenate([training[:5000], test_rows]))
+    subset = dataset[np.concatenate([training[:5000], test_rows])]
     folded = lk.train(subset, metric="l2", folds=5, **settings)
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.2))
     titles = "The first 1,000 validate (L1)", f"5 folds of {len(folded.plan.training):,} (L2)"
@@ -127,6 +129,12 @@ def linear_svm(images, labels, queries, answers):
     return figure
 
 
+def image_features(dataset):
+    """The same classifier does far better on HOG and a colour histogram than on pixels."""
+    result = lk.train(dataset, features="hog", classifier="svm", save=False)
+    print(f"SVM on HOG and colours: {result.test.accuracy:.2%} of the test images")
+
+
 def rings(rng):
     """No straight line separates a ring from what it surrounds."""
     y, angle = np.arange(300) % 2, rng.uniform(0, 2 * np.pi, 300)
@@ -159,7 +167,7 @@ def show(axis, image, title=""):
         axis.imshow(np.clip(image, 0, 255).astype(np.uint8), "gray", vmin=0, vmax=255)
 
 
-def main(source="cifar10", folder="cs231n"):
+def main(source, folder):
     plt.rcParams["figure.constrained_layout.use"] = True
     rng, dataset = np.random.default_rng(0), lk.load_dataset(source)
     result = nearest_neighbour(dataset)
@@ -175,6 +183,7 @@ def main(source="cifar10", folder="cs231n"):
         "svm": linear_svm(pixels[training], labels[training], pixels[test], labels[test]),
         "rings": rings(rng),
     }
+    image_features(dataset)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
         figure.savefig(Path(folder) / f"{name}.png", dpi=90)
@@ -182,4 +191,7 @@ def main(source="cifar10", folder="cs231n"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", default="cifar10", help="by default cifar10")
+    parser.add_argument("folder", nargs="?", default="cs231n", help="for the pictures")
+    main(*vars(parser.parse_args()).values())

@@ -58,5 +58,7 @@ def test_the_course_example(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "own training images: 100.00%" in done.stdout and "Rings, 5-NN: 100%" in done.stdout
+    helped = subprocess.run([sys.executable, script, "--help"], capture_output=True, text=True)
+    assert helped.returncode == 0 and helped.stdout.startswith("usage:")
     shown = {path.name for path in (ROOT / "docs" / "course").iterdir()}
     assert {path.name for path in tmp_path.iterdir()} == shown

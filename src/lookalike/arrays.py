@@ -30,7 +30,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def from_tensor(value: Any) -> Any:
-    """A PyTorch tensor as an array, wherever it lives and in bfloat16 too. All else is unchanged."""
+    """A PyTorch tensor as an array, from any device and from bfloat16. All else is unchanged."""
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()

@@ -61,7 +61,8 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     """Unwind, but don't wait for a thread that is compiling: every file is safe under a kill."""
     # It may surface in a finaliser, or as the ImportError of a module that it broke off.
     sys.excepthook = lambda *_: os._exit(128 + number)
-    sys.unraisablehook = threading.excepthook = lambda _: None
+    sys.unraisablehook = lambda _: None
+    threading.excepthook = lambda _: None
     timer = threading.Timer(GRACE_SECONDS, os._exit, [128 + number])
     timer.daemon = True
     timer.start()
