@@ -230,3 +230,19 @@ def test_it_is_advised_only_where_there_is_room(tuned):
     assert "--effort best" in (said := advice(X, y[::-1], **frozen)) and "about" in said
     assert advice(np.where(y[:, None, None] % 2, X // 4, 255 - X // 4), y % 2, **frozen) is None
     assert advice(*blobs(spread=9)) is None and fine_tuning_advice(tuned) is None
+
+
+@needs_torch
+def test_with_no_image_to_hold_out_it_says_that_nothing_was_tuned():
+    with pytest.warns(lk.LookalikeWarning) as caught:
+        assert lk.train(*digits(3), save=False, **BEST).fine_tuning is None
+    assert any("Nothing was fine-tuned" in str(each.message) for each in caught)
+
+
+def test_balanced_batches_draw_a_rare_class_as_often_as_a_common_one(torch):
+    from lookalike.features.tuned.training import _batches
+
+    labels = np.repeat([0, 1], [380, 20])
+    for balanced, share in ((False, 0.05), (True, 0.5)):
+        drawn = np.concatenate(_batches(labels, balanced, np.random.default_rng(0)))
+        assert labels[drawn].mean() == pytest.approx(share, abs=0.04)

@@ -26,6 +26,7 @@ from lookalike.selection.tuning import Trial, Validation, tune
 from lookalike.training_rows import TrainingRows, match_classes
 
 CALIBRATION_ROWS = 1_000
+UNTUNED = "Nothing was fine-tuned, as no image could be held out to judge it: add more images."
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
         chosen=chosen,
         suspects=rank_suspects(*checked, training, plan.training),
         checked_labels=len(checked[0].scored),
-        notes=plan_notes(dataset, plan),
+        notes=plan_notes(dataset, plan) + [UNTUNED] * bool(protocol.fine_tune and not fine_tuning),
         learning_curve=curve,
         fine_tuning=fine_tuning,
     )
