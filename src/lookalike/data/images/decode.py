@@ -33,6 +33,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_pillows_limit = threading.Lock()
 _users_objects = threading.RLock()  # they load lazily, and are not ours to share between threads
 
 
@@ -136,14 +137,27 @@ def _heif_opener() -> Any:
     return import_extra("pillow_heif", "heic", "Reading HEIC").HeifImageFile
 
 
+def _open(opener: Any, stream: io.BytesIO) -> Any:
+    """Read the header. Pillow 13 holds a JPEG's to its global limit too, where ours is to apply."""
+    try:
+        return opener(stream)
+    except Image.DecompressionBombError:
+        stream.seek(0)
+    with _pillows_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return opener(stream)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
 def _decode_file(data: bytes, at_least: int | None) -> Decoded:
     if is_tiff(data) and (deep := read_tiff(data)):
         return _finish_array(*deep)
     opener = _heif_opener() if _is_heif(data) else _opener(data)
     if opener is None:
         raise Unreadable("not in an image format that lookalike reads" if data else "empty file")
-    stream = io.BytesIO(data)
-    image = opener(stream)
+    image = _open(opener, stream := io.BytesIO(data))
     width, height = image.size
     check_size(width, height)
     # Other libraries tell Pillow, for the whole process, to fill in what a file lacks.
