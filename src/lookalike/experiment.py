@@ -154,16 +154,20 @@ def _refit(
 
 
 def _with_random_accuracy(plan: SplitPlan, validation: Validation, chosen: Candidate) -> SplitPlan:
-    """Validate the winner as if there were no families, to show what they are worth."""
+    """Validate as if there were no families, to show what they are worth. Tuning would then have
+    taken the winner or the candidate that memorises best, so both are tried."""
     kinship, folds = plan.kinship, validation.folds
     splitter = replace(plan.splitter, groups=kinship.copies[plan.training])
     if folds.max() > 0:
         folds = splitter.folds(folds.max() + 1)
     else:
         folds = np.where(splitter.hold_out(len(validation.scored)), 0, ALWAYS_TRAINS)
-    if not (random := validation.again(chosen, folds)):
+    voters = [each for each in validation.candidates if each.kind.votes]
+    voters.sort(key=lambda each: (each.params.get("k", 1), -(each.validation_accuracy or 0)))
+    trials = filter(None, (validation.again(each, folds) for each in (chosen, *voters[:1])))
+    if not (scores := [trial.candidate.validation_accuracy or 0 for _, trial in trials]):
         return plan
-    families = replace(kinship.families, random_accuracy=random[1].candidate.validation_accuracy)
+    families = replace(kinship.families, random_accuracy=max(scores))
     return replace(plan, kinship=replace(kinship, families=families))
 
 
