@@ -44,6 +44,7 @@ def unfinished(folder: Path) -> Iterator[Path]:
     partial = folder / f".{secrets.token_hex(4)}.partial"
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # where nobody can lock, nobody clears
+            folder.stat()  # or the lock would make the folder
             stack.enter_context(_owning(partial))
         stack.callback(_remove, partial)
         yield partial
