@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -17,9 +17,11 @@ from lookalike.metrics import Score, score
 from lookalike.model import Model
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.families import Families
-from lookalike.selection.fine_tuning import FineTuning
 from lookalike.selection.plan import SplitPlan
 from lookalike.training_rows import TrainingRows
+
+if TYPE_CHECKING:  # a prediction need not load the tuning
+    from lookalike.selection.fine_tuning import FineTuning
 
 FORMAT_VERSION = 1
 NEGLECT = 0.05  # by which the balanced accuracy trails the plain one
@@ -175,7 +177,7 @@ class Result:
     test: Evaluation | None = None  # None if the test set was left unused, or is empty
     test_rows: TrainingRows | None = None  # labelled as in `dataset`; kept, for `add` to test again
     learning_curve: LearningCurve | None = None
-    fine_tuning: FineTuning | None = None  # under `--effort best`
+    fine_tuning: "FineTuning | None" = None  # under `--effort best`
     examples: Examples | None = None
     final: bool = False  # whether the model was refitted on the test rows after the test
     notes: list[str] = field(default_factory=list)  # what the user should know, in sentences

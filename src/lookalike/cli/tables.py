@@ -7,7 +7,6 @@ import numpy as np
 
 from lookalike.cli.terminal import say, say_table, tell
 from lookalike.data import SPLIT_NAMES, Dataset, Skipped
-from lookalike.diagnostics.advice import next_steps
 from lookalike.diagnostics.inspection import Inspection, class_counts, describe_sizes
 from lookalike.diagnostics.notes import family_notes
 from lookalike.errors import MOST_NAMED, counted, listed
@@ -74,6 +73,8 @@ def show_inspection(inspection: Inspection) -> None:
 
 def show_result(result: Result) -> None:
     """The verdict, then how it was reached, then what to do."""
+    from lookalike.diagnostics.advice import next_steps
+
     chosen = result.chosen
     if result.test:
         show_evaluation(result.test, "Test accuracy")
