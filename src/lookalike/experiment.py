@@ -164,7 +164,8 @@ def _with_random_accuracy(plan: SplitPlan, validation: Validation, chosen: Candi
         folds = np.where(splitter.hold_out(len(validation.scored)), 0, ALWAYS_TRAINS)
     voters = [each for each in validation.candidates if each.kind.votes]
     voters.sort(key=lambda each: (each.params.get("k", 1), -(each.validation_accuracy or 0)))
-    trials = filter(None, (validation.again(each, folds) for each in (chosen, *voters[:1])))
+    tried = [chosen, *(each for each in voters[:1] if each is not chosen)]
+    trials = filter(None, (validation.again(each, folds) for each in tried))
     if not (scores := [trial.candidate.validation_accuracy or 0 for _, trial in trials]):
         return plan
     families = replace(kinship.families, random_accuracy=max(scores))

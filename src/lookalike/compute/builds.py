@@ -47,8 +47,12 @@ def kept(settings: object, suffix: str) -> bytes | None:
 
 
 def keep(settings: object, suffix: str, content: bytes) -> None:
-    with suppress(OSError), replacing(_path(settings, suffix)) as partial:
-        partial.write_bytes(xxhash.xxh3_64_digest(content) + content)
+    with (
+        suppress(OSError),
+        replacing(_path(settings, suffix)) as partial,
+        partial.open("wb") as file,
+    ):
+        file.writelines([xxhash.xxh3_64_digest(content), content])
 
 
 def _path(settings: object, suffix: str) -> Path:

@@ -72,13 +72,10 @@ def by_tokens(features: Features, image: Images, support: Support, workers: Work
         rows = [each if each is own else each[[-1] * len(own)] for each in versions]
         *without, whole = support(np.hstack(rows))
         heat = (whole - np.array(without)).reshape(math.isqrt(len(without)), -1)
+        heat *= heat.size / (len(versions[0]) - 1)  # a coarser grid's patch stands for more pixels
         assert isinstance(part.raw, Backbone)
-        maps.append(
-            len(without) * _enlarged(heat, height, across, part.raw.framing.box(across, height))
-        )
-    return np.sum(maps, axis=0) / (
-        len(versions[0]) - 1
-    )  # a coarser grid's patch stands for more pixels
+        maps.append(_enlarged(heat, height, across, part.raw.framing.box(across, height)))
+    return np.sum(maps, axis=0)
 
 
 def _without_each_patch(features: Features, image: Images, workers: Workers) -> Array:
