@@ -29,6 +29,13 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An uninitialised array that starts a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def from_tensor(value: Any) -> Any:
     """A PyTorch tensor as an array, from any device and from bfloat16. All else is unchanged."""
     if not hasattr(value, "detach"):

@@ -11,6 +11,7 @@ from lookalike.neighbors.distances import COSINE
 from lookalike.neighbors.screen.differences import Pooling, similar_columns
 from lookalike.neighbors.screen.frame import Frame
 from lookalike.neighbors.screen.plan import Plan
+from lookalike.neighbors.screen.planner import Costs
 from lookalike.neighbors.screen.products import Projection
 from lookalike.neighbors.screen.tile import PRODUCTS
 from tests.neighbors import naive
@@ -18,7 +19,9 @@ from tests.neighbors import naive
 # LOOKALIKE_TEST_DEVICE=cuda holds the GPU to the same oracle.
 DEVICE = os.environ.get("LOOKALIKE_TEST_DEVICE", "cpu")
 PLANS = (
-    ("chosen", "numpy", "scan", "plain", "reduced", "cascade") if DEVICE == "cpu" else ("chosen",)
+    ("chosen", "numpy", "scan", "dense", "plain", "reduced", "cascade")
+    if DEVICE == "cpu"
+    else ("chosen",)
 )
 
 
@@ -26,7 +29,7 @@ def forced(name):
     """A planner that always answers with one kind of plan, which small inputs would never get."""
 
     def choose(costs, workers):
-        if name == "scan":
+        if name in ("scan", "dense"):
             return None, 300
         frame, sample = Frame.fit(costs.rows[::2], costs.request.metric == COSINE)
         levels = []
@@ -61,6 +64,7 @@ def assert_exact(X, Q, metric, k, plans=PLANS, threads=2, **options):
                 patch.setattr(scan, "spares_loading", lambda *_: True)
             elif plan != "chosen":
                 patch.setattr(searcher, "choose_plan", forced(plan))
+                patch.setattr(Costs, "dense", 1 if plan == "dense" and metric != "l1" else np.inf)
             found = NeighborIndex(X, metric, threads=threads, device=DEVICE).search(Q, k, **options)
         assert_same(found, expected, plan)
 

@@ -5,6 +5,7 @@ import pytest
 
 from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.neighbors import METRICS, NeighborIndex
+from lookalike.neighbors.screen import dense
 from lookalike.neighbors.screen.planner import Costs
 from lookalike.neighbors.screen.shard import Shard
 from tests.neighbors import naive
@@ -29,10 +30,12 @@ def test_no_row_is_screened_out_at_its_own_distance(metric, dims):
         index = NeighborIndex(X, metric, workers=workers)
         request = index._request(np.repeat(Q, len(X), axis=0), len(X), None, None, None)
         request = request._replace(ceilings=ceilings)
+        answers = {} if metric == "l1" else {"dense": dense.search(index.rows, request)}
         for kind in ("plain", "reduced"):
             with single_threaded_blas():
                 plan, _ = forced(kind)(Costs(index.rows, request, 1, 1), workers)
             shard = Shard.build(plan, index.rows, workers)
-            found, _ = shard.search(request, plan.encode(request.queries, workers))
-            own_rows = np.tile(np.arange(len(X)), len(Q))
+            answers[kind], _ = shard.search(request, plan.encode(request.queries, workers))
+        own_rows = np.tile(np.arange(len(X)), len(Q))
+        for kind, found in answers.items():
             assert (found.indices == own_rows[:, None]).any(axis=1).all(), (name, kind)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lookalike.neighbors import METRICS, NeighborIndex
-from tests.neighbors.checks import DEVICE, assert_exact, pixels, smooth
+from tests.neighbors.checks import DEVICE, PLANS, assert_exact, pixels, smooth
 from tests.neighbors.hostile import HOSTILE
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -82,7 +82,23 @@ def test_the_longest_rows_overflow_no_sum(metric):
     rng = np.random.default_rng(0)
     X = np.full((6, 224 * 224 * 3), 255, np.uint8)
     X[1], X[2], X[3, ::2] = 0, rng.integers(0, 256, X.shape[1]), 0
-    assert_exact(X, X[:3], metric, 6, plans=("chosen", "plain") if DEVICE == "cpu" else ("chosen",))
+    assert_exact(X, X[:3], metric, 6, plans=[p for p in PLANS if p in ("chosen", "dense", "plain")])
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e-42, 1e19, 1e37])
+def test_few_long_rows_at_the_ends_of_float32(scale, metric):
+    rng = np.random.default_rng(0)
+    X, Q = (np.float32(scale * smooth(rng, count, 4500)) for count in (70, 300))
+    X[3], X[4, :4000], Q[5] = 0, 0, X[7]
+    assert_exact(X, Q, metric, 3, plans=[p for p in PLANS if p in ("chosen", "dense")])
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_rows_in_several_parts(metric):
+    rng = np.random.default_rng(0)
+    X, folds = pixels(rng, 2500, 40), np.arange(2500) % 3
+    assert_exact(X, X[:20], metric, 9, groups=folds, query_groups=folds[:20])
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -60,7 +60,7 @@ def test_each_path_matches_the_oracle(path, pytestconfig, tmp_path):
 )
 def test_each_cpu_gets_its_own_instructions(isa, triple, cpu, differences, products):
     tiles = assembly(tile._emit_sift, "ippiipppppipp", isa, triple, cpu)
-    sums = assembly(exact._emit_sums, "iiipppi", isa, triple, cpu)
+    sums = assembly(exact._emit_sums, "iiiipppi", isa, triple, cpu)
     for instruction in (differences, products):
         assert len(re.findall(instruction, tiles)) >= 2 * isa.height
         assert re.search(instruction, sums)

@@ -129,10 +129,13 @@ class Emitter:
         return [self.pick(vector, range(first, vector.type.count, 2)) for first in (0, 1)]
 
     def fold(self, vector: Value, add: Callable[[Value, Value], Value]) -> Value:
-        """Add the upper half of the lanes to the lower, until one lane is left."""
-        while (half := vector.type.count // 2) > 0:
+        return self.builder.extract_element(self.halve(vector, add, 1), I32(0))
+
+    def halve(self, vector: Value, add: Callable[[Value, Value], Value], lanes: int) -> Value:
+        """Add the upper half of the lanes to the lower, until so many are left."""
+        while (half := vector.type.count // 2) >= lanes:
             vector = add(self.pick(vector, range(half)), self.pick(vector, range(half, 2 * half)))
-        return self.builder.extract_element(vector, I32(0))
+        return vector
 
     def pick(self, vector: Value, lanes: Sequence[int], second: Value = None) -> Value:
         mask = Vector(I32, len(lanes))(list(lanes))

@@ -1,16 +1,17 @@
 """Planning a search when that pays, and cutting it into tasks for threads or for Dask."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lookalike.arrays import Array, spans
+from lookalike.arrays import Array, padded, spans
 from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.neighbors.request import Neighbors, Request
+from lookalike.neighbors.screen import dense
 from lookalike.neighbors.screen.plan import Plan
 from lookalike.neighbors.screen.planner import Costs, choose_plan
 from lookalike.neighbors.screen.shard import Shard, candidate_capacity, scan
@@ -75,7 +76,8 @@ class Searcher:
         best = Neighbors.vacant(request.ceilings, request.k)
         request = request._replace(ceilings=best.distances[:, -1])  # they fall as rows are found
         if plan is None:
-            self._scan(request, best, workers)
+            costs = Costs(self.rows, request, count, count)
+            (_multiply if costs.dense < costs.pairwise else _scan)(costs, best, workers)
             return best
 
         parts = self._shard_spans(plan)
@@ -98,22 +100,42 @@ class Searcher:
         for i, part in enumerate(parts):
             yield Shard.build(plan, self.rows[part], _as_part(workers, i, len(parts)), INDEXING)
 
-    def _scan(self, request: Request, best: Neighbors, workers: Workers) -> None:
-        count, rows = len(request.queries), self.rows
-        cycles = Costs(rows, request, count, count).scan * count * len(rows)
-        tasks = _task_count(cycles, workers)
-        query_bytes = rows.shape[1] * np.dtype(request.dtype).itemsize + 16 * request.k
-        group = max(4, min(2**18 // query_bytes, -(-count // tasks) if count > 64 else count))
-        groups = even_spans(count, -(-count // group))
-        pieces = [(p, g) for p in even_spans(len(rows), -(-tasks // len(groups))) for g in groups]
 
-        def task(piece: tuple[slice, slice]) -> Neighbors:
-            part, queries = piece
-            return scan(rows[part], request.among(part).part(queries))
+def _scan(costs: Costs, best: Neighbors, workers: Workers) -> None:
+    count, rows, request = costs.batch, costs.rows, costs.request
+    tasks = _task_count(costs.pairwise * count * len(rows), workers)
+    query_bytes = rows.shape[1] * np.dtype(request.dtype).itemsize + 16 * request.k
+    group = max(4, min(2**18 // query_bytes, -(-count // tasks) if count > 64 else count))
+    groups = even_spans(count, -(-count // group))
+    _in_pieces(scan, costs, even_spans(len(rows), -(-tasks // len(groups))), groups, best, workers)
 
-        answers = workers.map(task, pieces, SEARCHING)
-        for (part, queries), found in zip(pieces, answers, strict=True):
-            best.absorb(queries, found, part.start)
+
+def _multiply(costs: Costs, best: Neighbors, workers: Workers) -> None:
+    count, rows = costs.batch, len(costs.rows)
+    parts = even_spans(rows, -(-rows // dense.MOST_ROWS))
+    tasks = _task_count(costs.dense * count * parts[0].stop, workers)
+    if len(parts) < workers.threads and tasks > 1:
+        tasks = padded(tasks, workers.threads)
+    _in_pieces(dense.search, costs, parts, even_spans(count, tasks), best, workers)
+
+
+def _in_pieces(
+    search: Callable[[Array, Request], Neighbors],
+    costs: Costs,
+    parts: list[slice],
+    groups: list[slice],
+    best: Neighbors,
+    workers: Workers,
+) -> None:
+    """Search each part of the rows for each group of queries."""
+    pieces = [(part, group) for part in parts for group in groups]
+
+    def task(piece: tuple[slice, slice]) -> Neighbors:
+        part, queries = piece
+        return search(costs.rows[part], costs.request.among(part).part(queries))
+
+    for (part, queries), found in zip(pieces, workers.map(task, pieces, SEARCHING), strict=True):
+        best.absorb(queries, found, part.start)
 
 
 def _screen(

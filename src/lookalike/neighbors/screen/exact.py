@@ -7,6 +7,7 @@ term and sum is a whole number below 2^53, so integers give the same bits in any
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -27,50 +28,53 @@ from lookalike.compute.simd import (
 )
 from lookalike.neighbors.distances import COSINE, L1, L2, PARTIAL_SUMS
 
-_PAIR = Vector(F64, 2)
+_SUMS = Vector(F64, 4)
 _LINE = 64  # bytes in a cache line
-_STORED = {1: I8, 4: F32, 8: F64}
-# (bytes in a row's value, bytes in a query's value)
-_LAYOUTS = ((1, 1), (1, 8), (4, 4), (4, 8), (8, 8))
+STORED = {1: I8, 4: F32, 8: F64}
+# (bytes in a row's value, bytes in a query's value, whether two rows go at once)
+_LAYOUTS = ((1, 1, False), (1, 8, False), (4, 4, False), (4, 4, True), (4, 8, False), (8, 8, False))
 
 
 def _emit_float_sums(
     emit: Emitter,
     metric: int,
     sizes: tuple[int, int],
+    both: bool,
     row: Value,
     query: Value,
     upcoming: Value,
     dims: Value,
 ) -> list[Value]:
     build, doubles = emit.builder, Vector(F64, PARTIAL_SUMS)
-    sums = [emit.variable(doubles(None)) for _ in range(2)]
+    sums = {
+        x: [emit.variable(doubles(None)) for _ in range(2)] for x in (row, upcoming)[: 1 + both]
+    }
 
     def add_terms(column: Value, load: Callable[[Any, Value], Value]) -> None:
-        x, q = (
-            (build.uitofp if size == 1 else build.fpext)(
-                load(Vector(_STORED[size], PARTIAL_SUMS), emit.at(vector, column, size)),
-                doubles,
-            )
-            for vector, size in zip((row, query), sizes, strict=True)
-        )
-        if metric == COSINE:
-            terms = [build.fmul(x, q), build.fmul(x, x)]
-        elif metric == L2:
-            terms = [build.fmul(build.fsub(x, q), build.fsub(x, q))]
-        else:
-            terms = [emit.each("fabs", build.fsub(x, q))]
-        for slot, term in zip(sums, terms, strict=False):
-            emit.update(slot, build.fadd, term)
+        def widened(vector: Value, size: int) -> Value:
+            values = load(Vector(STORED[size], PARTIAL_SUMS), emit.at(vector, column, size))
+            return (build.uitofp if size == 1 else build.fpext)(values, doubles)
+
+        q = widened(query, sizes[1])
+        for vector, slots in sums.items():
+            x = widened(vector, sizes[0])
+            if metric == COSINE:
+                terms = [build.fmul(x, q), build.fmul(x, x)]
+            elif metric == L2:
+                terms = [build.fmul(build.fsub(x, q), build.fsub(x, q))]
+            else:
+                terms = [emit.each("fabs", build.fsub(x, q))]
+            for slot, term in zip(slots, terms, strict=False):
+                emit.update(slot, build.fadd, term)
 
     whole = build.and_(dims, I64(-PARTIAL_SUMS))
     with emit.loop(0, whole, PARTIAL_SUMS) as column:
-        for line in range(0, PARTIAL_SUMS * sizes[0], _LINE):
+        for line in range(0, 0 if both else PARTIAL_SUMS * sizes[0], _LINE):
             emit.prefetch(emit.at(emit.at(upcoming, column, sizes[0]), line))
         add_terms(column, emit.load)
     with build.if_then(build.icmp_signed("<", whole, dims)):
         add_terms(whole, partial(emit.load_first, count=build.sub(dims, whole)))
-    return [emit.fold(build.load(slot), build.fadd) for slot in sums]
+    return [emit.fold(build.load(slot), build.fadd) for slots in sums.values() for slot in slots]
 
 
 def _emit_byte_sums(
@@ -128,23 +132,23 @@ def _emit_byte_sums(
 
 
 def _emit_sums(
-    emit: Emitter, metric: Value, row_size: Value, query_size: Value, *pair: Value
+    emit: Emitter, metric: Value, row_size: Value, query_size: Value, both: Value, *pair: Value
 ) -> Value:
     """Every metric and layout is in one function, so that Numba compiles the search only once."""
     build = emit.builder
-    sums = emit.variable(_PAIR(None))
-    cases = [(option, *layout) for option in (L1, L2, COSINE) for layout in _LAYOUTS]
-    done = build.append_basic_block()
-    key = build.add(build.add(build.shl(metric, I64(8)), build.shl(row_size, I64(4))), query_size)
+    sums = emit.variable(_SUMS(None))
+    done, key = build.append_basic_block(), metric
+    for digit in (row_size, query_size, both):
+        key = build.add(build.shl(key, I64(4)), digit)
     switch = build.switch(key, done)
-    for option, rows, queries in cases:
+    for option, (rows, queries, two) in product((L1, L2, COSINE), _LAYOUTS):
         block = build.append_basic_block()
-        switch.add_case(I64((option << 8) + (rows << 4) + queries), block)
+        switch.add_case(I64((option << 12) + (rows << 8) + (queries << 4) + two), block)
         build.position_at_end(block)
         if queries == 1:
             values = _emit_byte_sums(emit, option, *pair)
         else:
-            values = _emit_float_sums(emit, option, (rows, queries), *pair)
+            values = _emit_float_sums(emit, option, (rows, queries), two, *pair)
         for lane, value in enumerate(values):
             emit.update(sums, build.insert_element, value, I64(lane))
         build.branch(done)
@@ -155,18 +159,19 @@ def _emit_sums(
 @generated(np.int64)
 def _define_sums(emit: Emitter) -> Value:
     return define(
-        emit, "lookalike.sums", _emit_sums, _PAIR, *[I64] * 3, *[I8.as_pointer()] * 3, I64
+        emit, "lookalike.sums", _emit_sums, _SUMS, *[I64] * 4, *[I8.as_pointer()] * 3, I64
     )
 
 
-@generated(np.float64, np.float64)
+@generated(*[np.float64] * 4)
 def call_sums(emit: Emitter, address: Value, *arguments: Value) -> list[Value]:
-    """(metric, row_size, query_size, row, query, upcoming, dims) to (S of the metric, S xx).
+    """(metric, row_size, query_size, both, row, query, upcoming, dims) to (S of the metric, S xx).
 
-    The row `upcoming` is fetched into the cache meanwhile.
+    The row `upcoming` is fetched into the cache meanwhile. With `both`, which is for float32 alone,
+    its own two sums follow: widening the query once for two rows saves a quarter of the time.
     """
-    sums = call_at(emit, address, _PAIR, *arguments)
-    return [emit.builder.extract_element(sums, I64(lane)) for lane in range(2)]
+    sums = call_at(emit, address, _SUMS, *arguments)
+    return [emit.builder.extract_element(sums, I64(lane)) for lane in range(4)]
 
 
 @kernel(**BARE)

@@ -1,6 +1,7 @@
 """The search's inner loops: screen a shard for a group of queries, and refine what is left."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,9 +10,12 @@ from lookalike.arrays import Array
 from lookalike.compute.jit import BARE, kernel, subroutine
 from lookalike.compute.simd import lowest_bit
 from lookalike.neighbors.distances import COSINE
-from lookalike.neighbors.screen.exact import call_sums, distance
+from lookalike.neighbors.request import Neighbors, Request, frozen
+from lookalike.neighbors.screen.exact import call_sums, distance, sums_address
 from lookalike.neighbors.screen.tile import PRODUCTS, sift
 from lookalike.neighbors.screen.topk import partition, replace_worst, select
+
+_LONG_ROW = 512  # a shorter one gains more by being fetched ahead
 
 
 class Pairs(NamedTuple):
@@ -29,6 +33,23 @@ class Pairs(NamedTuple):
     squares: Array  # S qq of each query, under cosine
     distances: Array
     indices: Array
+
+    @classmethod
+    def create(cls, rows: Array, request: Request) -> Self:
+        queries = request.vectors()
+        return cls(
+            sums_address(),
+            request.metric,
+            rows.shape[1],
+            rows.itemsize,
+            queries.itemsize,
+            frozen(rows).view(np.uint8),
+            queries.view(np.uint8),
+            frozen(request.groups),
+            frozen(request.query_groups),
+            np.empty(len(queries)),
+            *Neighbors.vacant(request.ceilings, request.k),
+        )
 
 
 class Panels(NamedTuple):
@@ -84,13 +105,11 @@ class Scratch(NamedTuple):
 
 
 @subroutine
-def _measure_queries(pairs: Pairs) -> None:
+def measure_query(pairs: Pairs, query: int) -> None:
     if pairs.metric == COSINE:
-        size = pairs.query_size
-        for query in range(len(pairs.queries)):
-            vector = pairs.queries[query]
-            sums = call_sums(pairs.sums, COSINE, size, size, vector, vector, vector, pairs.dims)
-            pairs.squares[query] = sums[1]
+        size, vector = pairs.query_size, pairs.queries[query]
+        sums = call_sums(pairs.sums, COSINE, size, size, 0, vector, vector, vector, pairs.dims)
+        pairs.squares[query] = sums[1]
 
 
 @subroutine
@@ -99,19 +118,24 @@ def _is_left_out(pairs: Pairs, query: int, row: int) -> bool:
 
 
 @subroutine
-def _offer(pairs: Pairs, query: int, row: int, upcoming: int) -> bool:
-    """Compute one exact distance. Returns whether the row is among the query's best so far."""
-    distances, indices = pairs.distances[query], pairs.indices[query]
-    total, square = call_sums(
+def _sums(pairs: Pairs, query: int, row: int, upcoming: int, both: bool) -> Sequence[float]:
+    return call_sums(
         pairs.sums,
         pairs.metric,
         pairs.row_size,
         pairs.query_size,
+        both,
         pairs.rows[row],
         pairs.queries[query],
         pairs.rows[upcoming],
         pairs.dims,
     )
+
+
+@subroutine
+def _offer(pairs: Pairs, query: int, row: int, total: float, square: float) -> bool:
+    """Finish one exact distance. Returns whether the row is among the query's best so far."""
+    distances, indices = pairs.distances[query], pairs.indices[query]
     apart = distance(pairs.metric, total, square, pairs.squares[query])
     better = apart < distances[0] or (apart == distances[0] and row < indices[0])
     if better:
@@ -122,22 +146,24 @@ def _offer(pairs: Pairs, query: int, row: int, upcoming: int) -> bool:
 @kernel(**BARE)
 def scan(pairs: Pairs, block: int) -> None:
     """Compute every distance, for `block` rows at a time so that they stay in the cache."""
-    _measure_queries(pairs)
+    for query in range(len(pairs.queries)):
+        measure_query(pairs, query)
     count = len(pairs.rows)
     for start in range(0, count, block):
         for query in range(len(pairs.queries)):
             for row in range(start, min(start + block, count)):
                 if not _is_left_out(pairs, query, row):
-                    _offer(pairs, query, row, row + (row + 1 < count))
+                    sums = _sums(pairs, query, row, row + (row + 1 < count), False)
+                    _offer(pairs, query, row, sums[0], sums[1])
 
 
 @subroutine
-def _limit(pairs: Pairs, family: int, probes: Probes, query: int) -> float:
+def _limit(pairs: Pairs, family: int, stretch: float, slack: float, query: int) -> float:
     """The greatest bound that a row can have, and yet tie with the query's k-th best."""
     worst = pairs.distances[query, 0]
     if pairs.metric == COSINE:  # between unit vectors |q - r|^2 = 2 (1 - cos), here with rounding
         worst = math.sqrt(2 * (worst + (pairs.dims + 16) * 2.0**-50))
-    reach = probes.stretch * worst + probes.slack[query]
+    reach = stretch * worst + slack
     return reach * reach if family == PRODUCTS else reach
 
 
@@ -156,34 +182,62 @@ def _enlist(pairs: Pairs, scratch: Scratch, query: int, mask: int, rows: Array) 
 
 
 @subroutine
-def _refine(pairs: Pairs, family: int, probes: Probes, scratch: Scratch, query: int) -> None:
-    """Settle a query's candidates: the k likeliest first, then those that they don't exclude."""
-    bounds, rows = scratch.bounds[query], scratch.candidates[query]
-    count, scratch.waiting[query] = scratch.waiting[query], 0
+def refine(
+    pairs: Pairs,
+    query: int,
+    bounds: Array,
+    rows: Array,
+    family: int,
+    stretch: float,
+    slack: float,
+    work: Array,
+) -> np.float32:
+    """Try a query's k likeliest rows, then those that they don't exclude. Returns its new limit."""
+    count = np.int64(len(bounds))
     k = pairs.distances.shape[1]
     start, stop = np.int64(0), k if k < count else count
     select(bounds, rows, start, count, stop)
-    limit = np.float32(_limit(pairs, family, probes, query))
+    limit = np.float32(_limit(pairs, family, stretch, slack, query))
+    in_twos, next_total, next_square = pairs.query_size == 4 and pairs.dims >= _LONG_ROW, 0.0, 0.0
     while start < stop:
+        known = np.int64(-1)  # the candidate whose sums came with those of the one before
         for i in range(start, stop):
             if bounds[i] <= limit:
-                scratch.work[1] += 1
-                if _offer(pairs, query, np.int64(rows[i]), np.int64(rows[i + (i + 1 < stop)])):
-                    limit = np.float32(_limit(pairs, family, probes, query))
+                work[1] += 1
+                following = i + (i + 1 < stop)
+                if i != known:
+                    both = in_twos and i < following and bounds[following] <= limit
+                    row, upcoming = np.int64(rows[i]), np.int64(rows[following])
+                    total, square, next_total, next_square = _sums(
+                        pairs, query, row, upcoming, both
+                    )
+                    known = np.int64(following if both else -1)
+                else:
+                    total, square = next_total, next_square
+                if _offer(pairs, query, np.int64(rows[i]), total, square):
+                    limit = np.float32(_limit(pairs, family, stretch, slack, query))
         start, count = stop, partition(bounds, rows, stop, count, limit, True)
         stop = count
-    scratch.limits[query] = limit
+    return limit
+
+
+@subroutine
+def _settle(pairs: Pairs, family: int, probes: Probes, scratch: Scratch, query: int) -> None:
+    bounds, rows = scratch.bounds[query, : scratch.waiting[query]], scratch.candidates[query]
+    stretch, slack, scratch.waiting[query] = probes.stretch, probes.slack[query], 0
+    scratch.limits[query] = refine(pairs, query, bounds, rows, family, stretch, slack, scratch.work)
 
 
 @kernel(**BARE)
 def screen(pairs: Pairs, packed: Panels, probes: Probes, scratch: Scratch) -> None:
     """Visit the leaves in rounds, nearest first, and refine the rows that no stage excludes."""
-    _measure_queries(pairs)
     stages, panels, _, lanes = packed.terms.shape
     queries = len(pairs.queries)
     visitors, kept, limits = scratch.visitors, scratch.kept, scratch.limits
+    family = packed.families[0]
     for query in range(queries):
-        limits[query] = _limit(pairs, packed.families[0], probes, query)
+        measure_query(pairs, query)
+        limits[query] = _limit(pairs, family, probes.stretch, probes.slack[query], query)
 
     for turn in range(len(probes.horizons) - 1):
         near, far = probes.horizons[turn], probes.horizons[turn + 1]
@@ -223,7 +277,7 @@ def screen(pairs: Pairs, packed: Panels, probes: Probes, scratch: Scratch) -> No
                 for i in range(count):
                     query, mask = kept[i], scratch.masks[i]
                     if _enlist(pairs, scratch, query, mask, packed.order[panel * lanes :]):
-                        _refine(pairs, packed.families[0], probes, scratch, query)
+                        _settle(pairs, family, probes, scratch, query)
 
         for query in range(queries):
-            _refine(pairs, packed.families[0], probes, scratch, query)
+            _settle(pairs, family, probes, scratch, query)

@@ -16,6 +16,7 @@ from lookalike.compute.simd import instruction_set
 from lookalike.compute.workers import Workers
 from lookalike.neighbors.distances import COSINE, L1
 from lookalike.neighbors.request import Request
+from lookalike.neighbors.screen import dense
 from lookalike.neighbors.screen.differences import Pooling, similar_columns
 from lookalike.neighbors.screen.frame import Frame
 from lookalike.neighbors.screen.plan import Level, Plan
@@ -63,8 +64,30 @@ class Costs:
         return 30 + self.dims * (1.2, 2.6, 3.4)[self.request.metric] / instruction_set().width
 
     @property
+    def refining(self) -> float:
+        """One distance to a row that has to be fetched."""
+        return 60 + self.exact + self.rows[0].nbytes / 8
+
+    @property
+    def pairwise(self) -> float:
+        """A scan that computes every distance."""
+        return max(self.exact, self.rows[0].nbytes / (4 * self.batch)) + 200 * self.least_survival
+
+    @property
+    def dense(self) -> float:
+        """A scan that bounds them by products first."""
+        if self.request.metric == L1 or self.dims < _FEW_DIMS or self.batch < dense.QUERIES:
+            return math.inf
+        rows = min(len(self.rows), dense.MOST_ROWS)
+        coding = 60 + 0.2 * self.dims + self.rows[0].nbytes / 8
+        coding *= 1 / min(self.batch, dense.GROUP) + 1 / rows
+        products = 4 + self.dims * 1.4 / instruction_set().width
+        further_parts = (1 / rows - 1 / len(self.rows)) * (600 + 6e5 / self.batch)
+        return coding + products + further_parts + self.least_survival * self.refining
+
+    @property
     def scan(self) -> float:
-        return max(self.exact, self.rows[0].nbytes / (4 * self.batch))
+        return min(self.pairwise, self.dense)
 
     @property
     def least_survival(self) -> float:
@@ -77,7 +100,7 @@ class Costs:
 
     def plain(self) -> Estimate:
         code_bytes = self.dims * (2 if self.family == PRODUCTS else 1)
-        return Estimate(60 + 1.5 * self.dims, self.screening(code_bytes), self.least_survival)
+        return Estimate(60 + 1.5 * code_bytes, self.screening(code_bytes), self.least_survival)
 
     def total(self, chain: Sequence[Estimate]) -> float:
         """The cost for a pair of passing through these levels, with its share of encoding."""
@@ -86,7 +109,7 @@ class Costs:
         for level in chain:
             cost += entering * level.screening * (1.5 - entering / 2)  # a rare panel is cold
             entering = level.survival**0.7  # a panel enters with any one of its rows
-        return cost + chain[-1].survival * (60 + self.exact + self.rows[0].nbytes / 8)
+        return cost + chain[-1].survival * self.refining
 
 
 def choose_plan(costs: Costs, workers: Workers) -> tuple[Plan | None, float]:

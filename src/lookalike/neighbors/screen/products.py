@@ -46,7 +46,7 @@ from lookalike.neighbors.screen.tile import (
 
 _LONGEST_STAGE = 512
 _LONGEST_SUM = 512  # terms that BLAS adds in one float32 sum, whose error grows with their number
-_CODE_LENGTH = 32740  # a stage's code is this long before rounding, so no int32 sum overflows
+CODE_LENGTH = 32740  # a stage's code is this long before rounding, so no int32 sum overflows
 _HALF_LENGTH = 181  # 181^2 < 2^15
 _NEGLIGIBLE = 1e-12
 _STAGE_STARTS = (0, 32, 96, 160, 256, 384, 512)
@@ -98,7 +98,7 @@ class Projection:
     @cached_property
     def error(self) -> float:
         longest = min(self.dims, self._columns[1])
-        return 0.52 * math.sqrt(longest) / _CODE_LENGTH + self._projection_error + 64 * ROUNDING
+        return 0.52 * math.sqrt(longest) / CODE_LENGTH + self._projection_error + 64 * ROUNDING
 
     def encode(self, points: Points) -> tuple[Array, Array]:
         """The codes (n, bytes) and the terms (n, stages, 3)."""
@@ -135,7 +135,7 @@ def _to_shorts(values: Array, columns: Array, codes: Array, terms: Array, length
             part = values[i, columns[stage] : columns[stage + 1]]
             code = codes[i, columns[stage] : columns[stage + 1]]
             true = square(part)
-            scale = np.float32((math.sqrt(true) + _NEGLIGIBLE) / _CODE_LENGTH)
+            scale = np.float32((math.sqrt(true) + _NEGLIGIBLE) / CODE_LENGTH)
             inverse, coded = np.float32(1) / scale, np.int32(0)
             for j in range(len(part)):
                 step = np.int32(np.rint(part[j] * inverse))

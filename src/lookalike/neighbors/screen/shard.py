@@ -8,12 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, aligned
 from lookalike.compute.jit import BARE, kernel
 from lookalike.compute.workers import Workers
-from lookalike.neighbors.request import Neighbors, Request, frozen
+from lookalike.neighbors.request import Neighbors, Request
 from lookalike.neighbors.screen import kernels
-from lookalike.neighbors.screen.exact import sums_address
 from lookalike.neighbors.screen.plan import Codes, Plan
 from lookalike.neighbors.screen.tile import BIAS, BYTE_PRODUCTS, WORD_BYTES, panel_rows
 from lookalike.neighbors.screen.topk import sorted_heaps
@@ -23,25 +22,8 @@ _FEW_DIMS = 4  # up to here, boxes alone exclude nearly every leaf
 _SCAN_BYTES = 2**14  # rows that stay in the first-level cache while the queries pass
 
 
-def _pairs(rows: Array, request: Request) -> kernels.Pairs:
-    queries = request.vectors()
-    return kernels.Pairs(
-        sums_address(),
-        request.metric,
-        rows.shape[1],
-        rows.itemsize,
-        queries.itemsize,
-        frozen(rows).view(np.uint8),
-        queries.view(np.uint8),
-        frozen(request.groups),
-        frozen(request.query_groups),
-        np.empty(len(queries)),
-        *Neighbors.vacant(request.ceilings, request.k),
-    )
-
-
 def scan(rows: Array, request: Request) -> Neighbors:
-    pairs = _pairs(rows, request)
+    pairs = kernels.Pairs.create(rows, request)
     kernels.scan(pairs, max(1, _SCAN_BYTES // rows[0].nbytes))
     return sorted_heaps(pairs.distances, pairs.indices)
 
@@ -62,8 +44,7 @@ class Shard:
     def build(cls, plan: Plan, rows: Array, workers: Workers, step: str = "") -> Self:
         lanes = panel_rows(plan.family)
         panels = -(-len(rows) // lanes)
-        codes = np.empty(panels * lanes * plan.edges[-1] + 64, np.uint8)
-        codes = codes[-codes.ctypes.data % 64 :][: len(codes) - 64]  # no load straddles two lines
+        codes = aligned((panels * lanes * plan.edges[-1],), np.uint8)
         terms = np.empty((len(plan.fresh), panels, 3, lanes), np.float32)
         order, leaves, leaf_panels = np.arange(len(rows), dtype=np.int32), None, panels
         if plan.arranged:
@@ -109,7 +90,7 @@ class Shard:
         stretch, slack = self.plan.allowance(coded)
         lanes = self.packed.terms.shape[-1]
         scratch = kernels.Scratch.create(count, lanes, candidate_capacity(request.k))
-        pairs = _pairs(self.rows, request)
+        pairs = kernels.Pairs.create(self.rows, request)
         for traversal in self._traversals(coded, request.k, scratch.limits):
             probes = kernels.Probes(codes, terms, stretch, slack, *traversal)
             kernels.screen(pairs, self.packed, probes, scratch)

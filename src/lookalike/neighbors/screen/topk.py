@@ -80,6 +80,8 @@ def select(keys: Array, items: Array, start: int, stop: int, cut: int) -> None:
         if not least:
             a, b, c = keys[start], keys[(start + stop) >> 1], keys[stop - 1]
             pivot = a if (b < a) != (c < a) else b if (a < b) != (c < b) else c
+            for i in range(2 * cut, stop, 2 * cut):  # where few are wanted, aim at twice as many
+                pivot = keys[i] if keys[i] < pivot else pivot
         split = partition(keys, items, start, stop, pivot, least)
         if cut < split and not least:
             stop = split
