@@ -87,7 +87,7 @@ def train(
         check_writable(RUNS)
     elif save and output is not None:
         run_folder.check_free(Path(output))
-    workers = Workers.create(threads, device, scheduler, progress)
+    workers = replace(Workers.create(threads, device, scheduler, progress), one_off=True)
     dataset = load_dataset(data, labels, test=test, groups=groups, workers=workers, **reading)
     if on_read:
         on_read(dataset)

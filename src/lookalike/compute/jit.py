@@ -14,19 +14,22 @@ from lookalike.compute.builds import source_key
 
 # Without Numba's reference counts, which threads would contend for, a kernel can't allocate. Each
 # wrapper that is left out shortens the first run's compilation.
-BARE = {"_nrt": False, "no_cfunc_wrapper": True}
+_BARE = {"_nrt": False, "no_cfunc_wrapper": True}
 
-callee = partial(register_jitable, **BARE)  # a function for kernels to call
+callee = partial(register_jitable, **_BARE)  # a function for kernels to call
 subroutine = callee(error_model="numpy", forceinline=True)
 carray = numba.carray  # (pointer, shape) to an array, inside an `exported` function
 
 
-def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def kernel(
+    function: Callable[..., Any] | None = None, /, allocates: bool = False, **options: Any
+) -> Any:
     """`numba.njit` for a serial kernel that runs on the threads of `Workers`."""
     if function is None:
-        return partial(kernel, **options)
+        return partial(kernel, allocates=allocates, **options)
     # Numba's cache looks only at the kernel's own file, but the name is part of its key.
     function.__qualname__ += f"_{source_key(function.__module__)}"
+    options |= _BARE | {"_nrt": allocates}
     compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
     with suppress(RuntimeError):  # no folder is writable
         compiled._cache = _Cache(function)

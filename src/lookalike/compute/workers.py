@@ -32,6 +32,7 @@ class Workers:
     device: str = "cpu"
     client: Any = None  # a dask.distributed.Client
     progress: Progress | None = None
+    one_off: bool = False  # the job won't be repeated, so its small steps can't repay compiling
 
     @classmethod
     def create(

@@ -11,7 +11,7 @@ import numpy as np
 from lookalike.arrays import Array, padded, spans
 from lookalike.compute.workers import Workers, single_threaded_blas
 from lookalike.neighbors.request import Neighbors, Request
-from lookalike.neighbors.screen import dense
+from lookalike.neighbors.screen import dense, kernels
 from lookalike.neighbors.screen.plan import Plan
 from lookalike.neighbors.screen.planner import Costs, choose_plan
 from lookalike.neighbors.screen.shard import Shard, candidate_capacity, scan
@@ -72,11 +72,14 @@ class Searcher:
     def search(self, request: Request, workers: Workers) -> Neighbors:
         count = len(request.queries)
         self.demand += count
-        plan, cost, shards, _ = self.prepare(request, self.demand, count, workers)
         best = Neighbors.vacant(request.ceilings, request.k)
         request = request._replace(ceilings=best.distances[:, -1])  # they fall as rows are found
+        costs = Costs(self.rows, request, count, count)
+        if workers.one_off and _spares_compiling(costs.pairwise * self.demand * len(self.rows)):
+            _scan(costs, best, workers)
+            return best
+        plan, cost, shards, _ = self.prepare(request, self.demand, count, workers)
         if plan is None:
-            costs = Costs(self.rows, request, count, count)
             (_multiply if costs.dense < costs.pairwise else _scan)(costs, best, workers)
             return best
 
@@ -99,6 +102,11 @@ class Searcher:
         parts = self._shard_spans(plan)
         for i, part in enumerate(parts):
             yield Shard.build(plan, self.rows[part], _as_part(workers, i, len(parts)), INDEXING)
+
+
+def _spares_compiling(cycles: float) -> bool:
+    """The bounds take seconds to compile on a first run, and a small scan a tenth of one."""
+    return cycles < _LONGEST_TASK and not (kernels.screen.signatures or dense.screen.signatures)
 
 
 def _scan(costs: Costs, best: Neighbors, workers: Workers) -> None:

@@ -27,6 +27,7 @@ STIFF = 1e8  # C times the rows' variance
 RESOLUTION: dict[type, float] = {np.float32: 1e-5, np.float64: 1e-13}
 
 LEAST_TILED_SIZE = 2**17  # a few short rows never repay the compilation
+FEW_BYTES = 2**20  # these are read as float32, to spare compiling kernels for bytes
 MOST_TILED_CLASSES = 100  # with more, BLAS repays the copy that it makes
 
 # What a decomposition's cost is weighed against.
@@ -114,6 +115,8 @@ class Design:
 
     def _choose_storage(self, n_classes: int) -> None:
         X = self.X
+        if X.dtype == np.uint8 and X.size <= FEW_BYTES:
+            self.X = X = X.astype(np.float32, order="C")
         if X.dtype in (np.uint8, np.float32) and X.flags.c_contiguous:
             # Rows far from the origin are fine: the difference of nearby numbers is exact.
             self.centre = self.centre.astype(self.dtype)

@@ -13,14 +13,14 @@ A term's dual variable is the loss's derivative by its margin, between 0 and 1:
 import math
 
 from lookalike.arrays import Array
-from lookalike.compute.jit import kernel
+from lookalike.compute.jit import callee, kernel
 
 NEVER = -1e30
 _FAST = {"contract", "reassoc", "nsz", "nnan"}
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 
 
-@kernel(fastmath={"contract", "nnan", "nsz"})
+@callee(fastmath={"contract", "nnan", "nsz"})
 def _exp(x: float) -> float:
     """exp(x) for x <= 0, to 1e-13, in arithmetic that vectorises."""
     small = max(x, -50.0) * (1 / 128)
@@ -65,7 +65,7 @@ def hinge_step(margins: Array, change: Array, weights: Array, t: float, smoothin
             change[k, i] = weights[i] * min(max(margin * stiffness, 0.0), 1.0)
 
 
-@kernel(fastmath=_FAST)
+@callee(fastmath=_FAST)
 def _shift(margins: Array, change: Array, t: float, top: Array, total: Array) -> None:
     """Set `top` to each row's highest score, and start `total` with its own class's exp."""
     for i in range(len(top)):

@@ -40,7 +40,7 @@ def close_up(sums: Array, classes: int, d: int) -> Array:
     return np.concatenate([sums[:classes, :whole], tail], axis=1, dtype=float)
 
 
-@kernel
+@kernel(allocates=True)
 def forward(X: Array, rows: Array, centre: Array, weights: Array, out: Array) -> None:
     """out = weights @ (X[rows] - centre).T"""
     classes, count = out.shape
@@ -61,7 +61,7 @@ def forward(X: Array, rows: Array, centre: Array, weights: Array, out: Array) ->
                         out[group + k, j] = sums[1, k] + (right if start else 0.0)
 
 
-@kernel
+@kernel(allocates=True)
 def backward(X: Array, rows: Array, centre: Array, factors: Array, out: Array) -> None:
     """out += factors @ (X[rows] - centre), skipping the rows whose factors are all zero."""
     (classes, count), d, (K, width) = factors.shape, X.shape[1], out.shape

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lookalike.arrays import Array, aligned, padded
-from lookalike.compute.jit import BARE, kernel, subroutine
+from lookalike.compute.jit import kernel, subroutine
 from lookalike.compute.simd import (
     F32,
     F64,
@@ -84,12 +84,12 @@ def search(rows: Array, request: Request) -> Neighbors:
         np.empty(count, np.int32),
         np.zeros(2, np.int64),
     )
-    _search(pairs, room)
+    screen(pairs, room)
     return sorted_heaps(pairs.distances, pairs.indices)
 
 
-@kernel(**BARE)
-def _search(pairs: Pairs, room: Room) -> None:
+@kernel
+def screen(pairs: Pairs, room: Room) -> None:
     group, run, rows = len(room.products), len(room.values), len(pairs.rows)
     scales, squares, offsets = room.terms[0], room.terms[1], room.terms[2]
     for first in range(0, len(pairs.queries), group):

@@ -24,7 +24,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array, padded
-from lookalike.compute.jit import BARE, kernel
+from lookalike.compute.jit import kernel
 from lookalike.compute.simd import MOST_STEPS
 from lookalike.compute.workers import Workers
 from lookalike.neighbors.screen.frame import ROUNDING, Points
@@ -101,7 +101,7 @@ def _pooled(values: Array, size: int, columns: Array, known: dict[int, Array]) -
     return known[size]
 
 
-@kernel(**BARE)
+@kernel
 def _add_fours(values: Array, members: Array, sums: Array) -> None:
     for i in range(len(values)):
         row = values[i]
@@ -110,7 +110,7 @@ def _add_fours(values: Array, members: Array, sums: Array) -> None:
             sums[i, j] = first + (row[members[j, 2]] + row[members[j, 3]])
 
 
-@kernel(**BARE, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def _round(
     sums: Array, low: Array, inverse: float, codes: Array, errors: Array, overshoots: Array
 ) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lookalike.compute.jit import BARE, kernel, subroutine
+from lookalike.compute.jit import kernel, subroutine
 from lookalike.compute.simd import (
     F32,
     F64,
@@ -174,7 +174,7 @@ def call_sums(emit: Emitter, address: Value, *arguments: Value) -> list[Value]:
     return [emit.builder.extract_element(sums, I64(lane)) for lane in range(4)]
 
 
-@kernel(**BARE)
+@kernel
 def sums_address() -> int:
     """What to give `call_sums` first. Numba would compile a direct callee anew in every caller."""
     return _define_sums()

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lookalike.arrays import Array, padded
-from lookalike.compute.jit import BARE, callee, kernel
+from lookalike.compute.jit import callee, kernel
 from lookalike.neighbors.request import frozen, kernel_dtype
 
 ROUNDING = 2.0**-24
@@ -68,7 +68,7 @@ def square(row: Array) -> float:
     return total
 
 
-@kernel(**BARE)
+@kernel
 def _place(
     rows: Array, centre: Array, unit: float, normalise: bool, values: Array, squares: Array
 ) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.compute.jit import BARE, kernel, subroutine
+from lookalike.compute.jit import kernel, subroutine
 from lookalike.compute.simd import lowest_bit
 from lookalike.neighbors.distances import COSINE
 from lookalike.neighbors.request import Neighbors, Request, frozen
@@ -143,7 +143,7 @@ def _offer(pairs: Pairs, query: int, row: int, total: float, square: float) -> b
     return better
 
 
-@kernel(**BARE)
+@kernel
 def scan(pairs: Pairs, block: int) -> None:
     """Compute every distance, for `block` rows at a time so that they stay in the cache."""
     for query in range(len(pairs.queries)):
@@ -228,7 +228,7 @@ def _settle(pairs: Pairs, family: int, probes: Probes, scratch: Scratch, query: 
     scratch.limits[query] = refine(pairs, query, bounds, rows, family, stretch, slack, scratch.work)
 
 
-@kernel(**BARE)
+@kernel
 def screen(pairs: Pairs, packed: Panels, probes: Probes, scratch: Scratch) -> None:
     """Visit the leaves in rounds, nearest first, and refine the rows that no stage excludes."""
     stages, panels, _, lanes = packed.terms.shape

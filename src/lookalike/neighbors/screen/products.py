@@ -30,7 +30,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array, padded, spans
-from lookalike.compute.jit import BARE, kernel
+from lookalike.compute.jit import kernel
 from lookalike.compute.pca import principal_axes
 from lookalike.compute.workers import Workers
 from lookalike.neighbors.screen.frame import ROUNDING, Points, square
@@ -128,7 +128,7 @@ class Projection:
 # length and what that counts for in the bound.
 
 
-@kernel(**BARE, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _to_shorts(values: Array, columns: Array, codes: Array, terms: Array, lengths: Array) -> None:
     for i in range(len(values)):
         for stage in range(len(columns) - 1):
@@ -145,7 +145,7 @@ def _to_shorts(values: Array, columns: Array, codes: Array, terms: Array, length
             lengths[i, stage, 0], lengths[i, stage, 1] = true, coded * np.float64(scale) ** 2
 
 
-@kernel(**BARE)
+@kernel
 def _to_bytes(
     values: Array,
     columns: Array,
@@ -184,7 +184,7 @@ def _to_bytes(
             lengths[i, stage, 0], lengths[i, stage, 1] = true, true - loss
 
 
-@kernel(**BARE)
+@kernel
 def _fill_terms(
     squares: Array, lengths: Array, doubt: float, rounding: float, terms: Array
 ) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array, aligned
-from lookalike.compute.jit import BARE, kernel
+from lookalike.compute.jit import kernel
 from lookalike.compute.workers import Workers
 from lookalike.neighbors.request import Neighbors, Request
 from lookalike.neighbors.screen import kernels
@@ -125,7 +125,7 @@ class Shard:
         yield traversal(np.flatnonzero(~nearby & (floors <= limits.max())), [])
 
 
-@kernel(**BARE)
+@kernel
 def _pack(
     words: Array,
     terms: Array,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lookalike.arrays import Array
-from lookalike.compute.jit import BARE, kernel, subroutine
+from lookalike.compute.jit import kernel, subroutine
 from lookalike.compute.simd import F32, I32, I64, Emitter, Value, Vector, generated
 from lookalike.neighbors.request import Neighbors
 
@@ -37,7 +37,7 @@ def sorted_heaps(distances: Array, indices: Array) -> Neighbors:
     return Neighbors(distances, indices)
 
 
-@kernel(**BARE)
+@kernel
 def _heapsort(distances: Array, indices: Array) -> None:
     for query in range(len(distances)):
         keys, rows = distances[query], indices[query]

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lookalike.arrays import Array, spans
-from lookalike.compute.jit import BARE, kernel
+from lookalike.compute.jit import kernel
 from lookalike.compute.workers import Workers
 from lookalike.neighbors.screen.tile import PRODUCTS
 from lookalike.neighbors.screen.topk import select
@@ -30,7 +30,7 @@ def arrange(points: Array, smallest: int, workers: Workers, care: int = 1) -> Ar
     return order
 
 
-@kernel(**BARE, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _halve(
     points: Array, order: Array, keys: Array, size: int, until: int, care: int, scratch: Array
 ) -> None:
@@ -103,7 +103,7 @@ class Leaves(NamedTuple):
         return floors, remoteness
 
 
-@kernel(**BARE)
+@kernel
 def _measure(
     low: Array,
     high: Array,
