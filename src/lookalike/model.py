@@ -111,6 +111,7 @@ class Model:
         def readable() -> Iterator[Answer]:
             extract = self.features.extract_once if once else self.features.extract
             vectors = extract(inputs.samples, once or self.workers)
+            classes = np.array(self.classes, object)
             for rows in self._blocks(vectors):
                 probabilities, unknown = self.answer(vectors[rows])
                 best, accepted = (
@@ -118,18 +119,13 @@ class Model:
                     if rule
                     else (probabilities.argmax(axis=1), None)
                 )
-                for at, (row, first) in enumerate(zip(probabilities, best.tolist(), strict=True)):
-                    order = (
-                        [first]
-                        if top == 1
-                        else dict.fromkeys([first, *np.argsort(-row, kind="stable")[:top].tolist()])
-                    )
-                    ranked = {self.classes[c]: float(row[c]) for c in list(order)[:top]}
-                    yield (
-                        ranked,
-                        bool(unknown[at]),
-                        None if accepted is None else bool(accepted[at]),
-                    )
+                keys = -probabilities
+                keys[np.arange(len(best)), best] = -np.inf
+                order = best[:, None] if top == 1 else np.argsort(keys, kind="stable")[:, :top]
+                columns = classes[order], np.take_along_axis(probabilities, order, 1)
+                ranked = map(zip, *(map(np.ndarray.tolist, column) for column in columns))
+                verdicts = [None] * len(best) if accepted is None else accepted.tolist()
+                yield from zip(map(dict, ranked), unknown.tolist(), verdicts, strict=True)
 
         return in_order(inputs, readable(), rule is not None)
 

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from lookalike.arrays import Array
+from lookalike.arrays import Array, blocks
 
 FLOORS = (1e-4, 1e-3, 1e-2, 0.05, 0.2)
 MOST_SCORES = 2**21  # two parameters need no more than this
@@ -37,8 +37,11 @@ class Calibration:
         return cls(1 / sharpness, floor)
 
     def probabilities(self, scores: Array) -> Array:
-        logits = scores if self.floor is None else np.log(scores + self.floor)
-        return softmax(np.asarray(logits, np.float64) / self.temperature)
+        found = np.empty(scores.shape)
+        for block in blocks(scores, 2**18):  # which stay in the cache
+            logits = scores[block] if self.floor is None else np.log(scores[block] + self.floor)
+            found[block] = softmax(np.asarray(logits, np.float64) / self.temperature)
+        return found
 
 
 def spread_of(X: Array, weights: Array) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lookalike.arrays import Array, take
+from lookalike.arrays import Array, spans, take
 from lookalike.classifiers.base import Asked, Classifier, Contest, LabelledVectors
 from lookalike.errors import LookalikeError, one_of, positive
 from lookalike.neighbors import METRICS, NeighborIndex
@@ -80,8 +80,14 @@ class KNN(Classifier):
     def scores_and_gaps(
         self, vectors: Array, rows: LabelledVectors, metric: str
     ) -> tuple[Array, Array]:
-        found = rows.index(metric).search(vectors, self.depth(len(rows.labels)))
-        return self.graded(found, rows), found[0][:, 0]
+        distances, nearest = rows.index(metric).search(vectors, self.depth(len(rows.labels)))
+        scores = np.empty((len(vectors), rows.n_classes))
+
+        def grade(block: slice) -> None:
+            scores[block] = self.graded((distances[block], nearest[block]), rows)
+
+        rows.workers.run(grade, spans(len(vectors), 1024))
+        return scores, distances[:, 0]
 
     def depth(self, rows: int) -> int:
         """How many neighbours to look for."""

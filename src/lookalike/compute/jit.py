@@ -8,6 +8,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from lookalike.compute.builds import source_key
@@ -39,9 +40,10 @@ def kernel(
 class _Cache(FunctionCache):
     """Numba's own, but a damaged file is compiled again, and a full disk only loses the copy."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # Numba would wake its whole compiler, which takes 0.3 s
         try:
-            return super().load_overload(*arguments)
+            return self._load_overload(signature, context)
         except Exception:  # a damaged pickle raises every kind
             with suppress(OSError):
                 self.flush()

@@ -6,10 +6,9 @@ from functools import reduce
 from operator import iadd
 
 import numpy as np
-from scipy.linalg import eigh
 
 from lookalike.arrays import Array, spans
-from lookalike.compute.workers import Workers
+from lookalike.compute.workers import Workers, single_threaded_blas
 
 ROWS_A_TASK = 512
 MANY_AXES = 1536  # past this, a square matrix is much of a fit's memory
@@ -78,7 +77,10 @@ def gram(rows: Array) -> Array:
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """A symmetric matrix's eigenvalues, falling, and their vectors as columns. It may be spoilt."""
     if len(matrix) > MANY_AXES:  # in the matrix's own memory, which NumPy would copy twice
-        values, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+        from scipy.linalg import eigh
+
+        with single_threaded_blas():
+            values, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
     else:
         values, vectors = np.linalg.eigh(matrix)
     return values[::-1], vectors[:, ::-1]

@@ -201,7 +201,7 @@ def _blas(scipy_is_loaded: bool) -> Any:  # SciPy brings a second BLAS, so look 
 class _BlasLimit:
     lock: threading.Lock = field(default_factory=threading.Lock)
     holders: int = 0
-    limiter: Any = None
+    limiters: dict[bool, Any] = field(default_factory=dict)  # by whether SciPy was loaded
 
 
 _blas_limit = _BlasLimit()
@@ -215,16 +215,16 @@ def single_threaded_blas() -> Iterator[None]:
     """
     limit = _blas_limit
     with limit.lock:
-        if not limit.holders:
-            limit.limiter = _blas("scipy.linalg" in sys.modules).limit(limits=1)
+        if (has_scipy := "scipy.linalg" in sys.modules) not in limit.limiters:
+            limit.limiters[has_scipy] = _blas(has_scipy).limit(limits=1)
         limit.holders += 1
     try:
         yield
     finally:
         with limit.lock:
             limit.holders -= 1
-            if not limit.holders:
-                limit.limiter.restore_original_limits()
+            while limit.limiters and not limit.holders:
+                limit.limiters.popitem()[1].restore_original_limits()
 
 
 def _forget_threads() -> None:

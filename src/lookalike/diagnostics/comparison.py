@@ -1,5 +1,6 @@
 """Scoring several models on the same images, none of which any of them has met."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -11,6 +12,7 @@ from lookalike.diagnostics.evaluation import evaluate
 from lookalike.errors import LookalikeError, counted
 from lookalike.metrics import paired_interval
 from lookalike.model import Model
+from lookalike.result import Evaluation
 from lookalike.selection.linkage import connect
 
 
@@ -49,14 +51,24 @@ class Comparison:
         }
 
 
+def _evaluations(models: list[Model], dataset: Dataset) -> Iterator[Evaluation]:
+    """Models of the same rows and features have the same relatives, which are sought once."""
+    known: dict[tuple[Any, ...], Evaluation] = {}
+    for model in models:
+        samples = dataset.samples.on_scale(model.spec.scale, model.workers)
+        rows, features = model.rows, model.features
+        arrays = (x.tobytes() for x in (rows.hashes, rows.labels, rows.group_keys) if x is not None)
+        key = features.describe(), model.independent, *model.classes, *rows.names, *arrays
+        if twin := known.get(key):
+            vectors = features.extract(samples.take(twin.rows), model.workers)
+            yield replace(twin, probabilities=model.probabilities(vectors))
+        else:
+            known[key] = evaluate(model, replace(dataset, samples=samples))
+            yield known[key]
+
+
 def compare(models: list[Model], names: list[str], dataset: Dataset) -> Comparison:
-    scored = [
-        evaluate(
-            model,
-            replace(dataset, samples=dataset.samples.on_scale(model.spec.scale, model.workers)),
-        )
-        for model in models
-    ]
+    scored = list(_evaluations(models, dataset))
     rows = reduce(np.intersect1d, (each.rows[~each.leaked] for each in scored))
     offered = len(scored[0].rows) + scored[0].left_out
     if not len(rows):

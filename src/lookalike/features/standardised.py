@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.arrays import Array, allocate, spans
+from lookalike.compute.pca import principal_axes
 from lookalike.compute.workers import Workers
 from lookalike.data import Samples
 from lookalike.features.base import Features, State
@@ -38,8 +39,6 @@ class Standardiser:
         whole = class_token_width(len(scale))
         if rank is None or whole + rank >= len(scale):
             return cls(mean, scale)
-        from lookalike.compute.pca import principal_axes
-
         rest = sample[:, whole:] * scale[whole:]
         del sample
         found = principal_axes(rest.__getitem__, rest.shape, rank, workers, iterations=1).axes

@@ -44,8 +44,9 @@ def propose(
         for folder in {path[0] for path in paths}
     }
     folders = [unsplit[path[0]] for path in paths]
-    yield "folders", group_keys(folders)
-    yield "folders", group_keys([f"/{folder[:-1].rpartition('/')[2]}" for folder in folders])
+    distinct, places = np.unique(np.array(folders, object), return_inverse=True)
+    yield "folders", (by_folder := group_keys(distinct)[places])
+    yield "folders", group_keys([f"/{each[:-1].rpartition('/')[2]}" for each in distinct])[places]
     stems = [path[2].rpartition(".")[0] or path[2] for path in paths]
     fields = [_FIELD.findall(stem) or [stem] for stem in stems]
     starts = [list(accumulate(each[:MOST_FIELDS])) for each in fields]
@@ -54,8 +55,7 @@ def propose(
     parts += [["".join(each[-count:]).lstrip("_- .") for each in fields] for count in (1, 2)]
     parts.append([_COUNTER_OR_HASH.sub("", stem) for stem in stems])
     parts.append([max(re.findall(r"\d+", stem), key=len, default=stem) for stem in stems])
-    by_folder = group_keys(folders)
-    for part in parts:
+    for part in dict.fromkeys(map(tuple, parts)):
         keys = group_keys(part)
         yield "file names", keys
         yield "file names", keys * np.uint64(3) + by_folder

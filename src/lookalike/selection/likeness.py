@@ -14,19 +14,17 @@ to unit length. The likeness of two pictures is the mean of their aspects' cosin
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from lookalike.arrays import Array, allocate, spans, take
+from lookalike.compute.pca import Spectrum, principal_axes
 from lookalike.compute.workers import Workers
 from lookalike.data import Images, Remembered, Samples
 from lookalike.features.standardised import Standardiser
 from lookalike.neighbors import NeighborIndex
 from lookalike.selection.copies import GREYS, SIDE, signatures
-
-if TYPE_CHECKING:
-    from lookalike.compute.pca import Spectrum
 
 NEIGHBORS = 16  # the last stands for the crowd of mere look-alikes
 ROWS_AN_AXIS = 8  # whitening needs far fewer axes than there are objects
@@ -144,8 +142,6 @@ class Likeness:
 
     def __init__(self, looks: Looks, rows: Array, workers: Workers) -> None:
         """The pictures are these `rows` of `looks`, which must be in a random order."""
-        from lookalike.compute.pca import principal_axes  # SciPy, which predicting doesn't need
-
         self.workers, sample = workers.quiet(), looks.take(rows[:SAMPLE])
         rank = max(min(FEWEST_AXES, len(rows) // 2), len(rows) // ROWS_AN_AXIS)
         self.standardiser = None
@@ -153,7 +149,7 @@ class Likeness:
             every = np.arange(len(sample))
             self.standardiser = Standardiser.fit(sample.vectors, every, None, self.workers)
 
-        def whitening(aspect: Array, most: int) -> tuple[Array, "Spectrum"]:
+        def whitening(aspect: Array, most: int) -> tuple[Array, Spectrum]:
             centre = aspect.mean(axis=0)
             aspect -= centre
             count = min(rank, most, *aspect.shape)
