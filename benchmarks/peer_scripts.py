@@ -5,6 +5,7 @@ Each job imports only what it needs, as a script of its own would.
 
 import pickle
 import sys
+from functools import cache
 from pathlib import Path
 
 
@@ -13,6 +14,7 @@ def photos_in(source):
     return paths, [path.parent.name for path in paths]
 
 
+@cache
 def backbone():
     from transformers import AutoImageProcessor, AutoModel
 
@@ -50,51 +52,152 @@ def tuned(X, y):
     return linear
 
 
-def train_photos(source, saved):
-    paths, labels = photos_in(source)
-    X = vectors_of(paths)
-    Path(saved).write_bytes(pickle.dumps((X, labels, tuned(X, labels))))
-
-
-def train_arrays(source):
+def rows_of(source):
+    """Vectors and labels."""
     import numpy as np
 
     if source == "digits":
         from sklearn.datasets import load_digits
 
-        return tuned(*load_digits(return_X_y=True))
+        return load_digits(return_X_y=True)
+    if not source.endswith(".npz"):
+        paths, labels = photos_in(source)
+        return vectors_of(paths), np.array(labels)
     arrays = np.load(source)
     X = arrays["x"].reshape(len(arrays["y"]), -1)
-    return tuned(X / np.float32(255) if X.dtype == np.uint8 else X, arrays["y"])
+    return X / np.float32(255) if X.dtype == np.uint8 else X, arrays["y"]
+
+
+def loaded(saved):
+    return pickle.loads(Path(saved).read_bytes())
+
+
+def train(source, saved="out.pkl"):
+    X, y = rows_of(source)
+    Path(saved).write_bytes(pickle.dumps((X, y, tuned(X, y))))
+
+
+def fine_tune(source):
+    from benchmarks.accuracy import every_block
+
+    print(every_block(source))
 
 
 def predict(saved, source):
-    print(pickle.loads(Path(saved).read_bytes())[2].predict(vectors_of(photos_in(source)[0])))
+    import csv
+
+    model = loaded(saved)[2]
+    odds = model.predict_proba(rows_of(source)[0])
+    csv.writer(sys.stdout).writerows(zip(model.classes_[odds.argmax(1)], odds.max(1), strict=True))
+
+
+def sort(saved, source):
+    import shutil
+
+    model, paths = loaded(saved)[2], photos_in(source)[0]
+    for path, odds in zip(paths, model.predict_proba(vectors_of(paths)), strict=True):
+        folder = Path("out", model.classes_[odds.argmax()] if odds.max() > 0.7 else "review")
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder)
+
+
+def heat_map(path, weights):
+    """Grad-CAM, through the last block alone."""
+    import torch
+    from PIL import Image
+
+    processor, model = backbone()
+    with torch.no_grad():
+        inputs = processor(Image.open(path).convert("RGB"), return_tensors="pt")
+        tokens = model(**inputs, output_hidden_states=True).hidden_states[-2].requires_grad_()
+    vector = model.layernorm(model.encoder.layer[-1](tokens))[0, 0]
+    (gradient,) = torch.autograd.grad(vector @ torch.tensor(weights).float(), tokens)
+    return (gradient.mean(1) * tokens.detach())[0, 1:].sum(1).reshape(16, 16).numpy()
+
+
+def explain(saved, source):
+    from PIL import Image
+
+    weights = loaded(saved)[2].coef_[0]
+    for path in photos_in(source)[0]:
+        heat = Image.fromarray(255 * heat_map(path, weights)).resize(Image.open(path).size)
+        Image.blend(Image.open(path), heat.convert("RGB"), 0.5).save("out.jpg")
+
+
+def scored(model, X, y):
+    from sklearn.metrics import classification_report
+
+    return classification_report(y, model.predict(X))
+
+
+def evaluate(saved, source):
+    print(scored(loaded(saved)[2], *rows_of(source)))
+
+
+def compared(first, second, X, y):
+    gains = (second.predict(X) == y).astype(int) - (first.predict(X) == y)
+    return gains.mean(), 1.96 * gains.std() / len(y) ** 0.5
+
+
+def compare(first, second, source):
+    from sklearn.neighbors import KNeighborsClassifier
+
+    knn = KNeighborsClassifier(10, n_jobs=-1).fit(*loaded(second)[:2])
+    print(compared(loaded(first)[2], knn, *rows_of(source)))
 
 
 def similar(saved, source):
-    X = pickle.loads(Path(saved).read_bytes())[0]
-    print(((X - vectors_of([source])) ** 2).sum(axis=1).argsort()[:10])
+    print(((loaded(saved)[0] - vectors_of([source])) ** 2).sum(axis=1).argsort()[:10])
 
 
 def embed(source):
-    print(vectors_of(photos_in(source)[0]).shape)
+    print(rows_of(source)[0].shape)
+
+
+def hog(source):
+    import numpy as np
+    from PIL import Image
+    from skimage.feature import hog
+
+    images = (np.asarray(Image.open(path)) for path in photos_in(source)[0])
+    np.save("out.npy", [hog(image, 9, (7, 7), (2, 2)) for image in images])
 
 
 def add(saved, source):
     import numpy as np
-    from sklearn.linear_model import LogisticRegression
 
-    X, labels, _ = pickle.loads(Path(saved).read_bytes())
-    paths, more = photos_in(source)
-    LogisticRegression().fit(np.vstack([X, vectors_of(paths)]), labels + more)
+    (X, y, _), (more, labels) = loaded(saved), rows_of(source)
+    tuned(np.vstack([X, more]), np.hstack([y, labels]))
+
+
+def label(source):
+    from sklearn.cluster import KMeans
+
+    print(KMeans(20).fit_transform(rows_of(source)[0]).argmin(axis=0))
+
+
+def serve(saved):
+    import io
+    import socket
+
+    import uvicorn
+    from fastapi import FastAPI, Request
+
+    app, model, listener = FastAPI(), loaded(saved)[2], socket.create_server(("127.0.0.1", 0))
+
+    @app.post("/predict")
+    async def answer(request: Request):
+        return [{"label": str(model.predict(vectors_of([io.BytesIO(await request.body())]))[0])}]
+
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
 
 
 def stress(saved, source, count):
     """Nineteen versions of each image. Which distortions they are makes no odds to the time."""
     changes = [lambda image, angle=angle: image.rotate(angle) for angle in range(19)]
     vectors = vectors_of(photos_in(source)[0][: int(count)], changes)
-    print(pickle.loads(Path(saved).read_bytes())[2].predict(vectors))
+    print(loaded(saved)[2].predict(vectors))
 
 
 def inspect(source):
