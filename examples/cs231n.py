@@ -172,7 +172,7 @@ def main(source, folder):
     rng, dataset = np.random.default_rng(0), lk.load_dataset(source)
     result = nearest_neighbour(dataset)
     pixels = result.model.embed(dataset).reshape(-1, *result.model.features.image_shape)
-    labels = np.array(dataset.classes)[dataset.labels]
+    labels = dataset.targets
     training, test = result.plan.training, result.plan.test
     figures = {
         "choosing-k": choosing_k(dataset, training),
@@ -192,6 +192,14 @@ def main(source, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", default="cifar10", help="by default cifar10")
+    parser.add_argument(
+        "data",
+        nargs="?",
+        default="cifar10",
+        help="cifar10, which is downloaded; digits, for a quick look; or a path",
+    )
     parser.add_argument("folder", nargs="?", default="cs231n", help="for the pictures")
-    main(*vars(parser.parse_args()).values())
+    try:
+        main(*vars(parser.parse_args()).values())
+    except lk.LookalikeError as error:
+        parser.error(str(error))

@@ -47,6 +47,49 @@ def test_a_few_shot_study_goes_into_a_data_frame():
     assert table[table.chosen].validation.item() == whole.chosen.validation_accuracy
 
 
+def test_own_embeddings_meet_the_same_test_as_built_in_features():
+    rng, y = np.random.default_rng(0), np.array(["a", "b", "c"] * 40)
+    images = np.array([picture(row % 3, rng) for row in range(120)])
+    whole = lk.train(images, y, features="pixels", **QUICK)
+    training, test = whole.training_set, whole.test_set
+    np.testing.assert_array_equal(list(test.images()), images[whole.test.rows])
+    np.testing.assert_array_equal(test.targets, y[whole.test.rows])
+
+    X, Q = ([np.asarray(x)[-1, :, 0] for x in each.images()] for each in (training, test))
+    own = lk.train(np.array(X), training.targets, test=(np.array(Q), test.targets), **QUICK)
+    backwards = lk.train(training, test=test[::-1], features="pixels", **QUICK)
+    comparison = lk.compare({"pixels": whole, "<mine>": own})
+    assert comparison.accuracies == [whole.test.accuracy, own.test.accuracy]
+    assert "&lt;mine&gt; is worse than pixels" in comparison._repr_html_()
+    assert lk.compare([whole, backwards]).differences[0].value == 0
+    with pytest.raises(lk.LookalikeError, match="other tests"):
+        lk.compare([own, backwards])
+
+
+def test_two_encoders_of_one_length_are_not_compared_on_the_vectors_of_one():
+    X, y = blobs(600, length=32)
+    turned = X @ np.linalg.qr(np.random.default_rng(0).normal(size=(32, 32)))[0]
+    runs = [lk.train(each[:300], y[:300], **QUICK) for each in (X, turned)]
+    with pytest.raises(lk.LookalikeError, match="another encoder"):
+        lk.compare(runs, X[300:], y[300:])
+
+
+def test_a_test_that_was_trained_on_is_not_silent():
+    X, y = blobs(300, spread=6)
+    for count, message in ((300, "100 of the 100 tested"), (250, "without them it is")):
+        with pytest.warns(lk.LookalikeWarning, match=message):
+            result = lk.train(
+                X[:count], y[:count], test=(X[200:], y[200:]), classifier="knn", k=1, save=False
+            )
+        assert result.summary()["leaked"] == count - 200 and "leaked" in repr(result.test)
+
+
+def test_one_shot_says_that_nothing_was_chosen():
+    X, y = blobs()
+    with pytest.warns(lk.LookalikeWarning, match="default one"):
+        lk.train(X[:3], y[:3], test=(X[3:], y[3:]), save=False)
+
+
 def test_a_result_shows_as_a_table_in_which_names_stay_text():
     result = lk.train(replace(lk.load_dataset(*blobs()), name="<b>"), **QUICK)
     shown = result._repr_html_()

@@ -6,6 +6,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import balanced_accuracy_score
 
 import lookalike as lk
 from lookalike.errors import LookalikeError
@@ -240,6 +241,51 @@ def test_compare_leaves_out_what_any_run_has_met_and_its_relatives():
     assert comparison.differences[0].value == pytest.approx(expected[1] - expected[0])
     with pytest.raises(LookalikeError, match="two runs or more"):
         lk.compare(runs[:1], X, y)
+
+
+def test_compare_can_go_by_balanced_accuracy():
+    X, y = blobs(12_000, spread=3)
+    keep = (y == 0) | (np.arange(12_000) % 8 == 0)
+    X, y = X[keep], y[keep]
+    runs = [
+        lk.train(X[:600], y[:600], classifier="softmax", measure=measure, save=False)
+        for measure in ("accuracy", "balanced")
+    ]
+    plain, balanced = (
+        lk.compare(runs, X[600:], y[600:], measure=m) for m in ("accuracy", "balanced")
+    )
+    expected = [balanced_accuracy_score(y[600:], run.model.predict(X[600:])) for run in runs]
+    assert plain.balanced_accuracies == pytest.approx(expected)
+    assert balanced.differences[0].value == pytest.approx(expected[1] - expected[0])
+    assert "is worse" in plain.verdicts[0] and "is better" in balanced.verdicts[0]
+
+
+def test_a_weighted_paired_interval_holds_the_truth():
+    rng, labels, held = np.random.default_rng(0), np.repeat([0, 1], [270, 30]), []
+    for _ in range(500):
+        gains = 1.0 * (rng.random(300) < np.where(labels, 0.7, 0.8)) - (rng.random(300) < 0.5)
+        low, high = paired_interval(gains, np.arange(300), np.where(labels, 9.0, 1.0))
+        held.append(low <= 0.25 <= high)
+    assert 0.93 <= np.mean(held) <= 0.99
+
+
+def test_evaluate_and_predict_say_what_a_rule_did(tmp_path):
+    X, y = blobs(1500, spread=2)
+    model = lk.train(X[:900], y[:900], classifier="ridge", output=tmp_path / "run").model
+    np.savez(tmp_path / "new.npz", x=X[900:], y=y[900:])
+    called = np.array([each.label == 1 for each in model.classify(X[900:], recall={1: 0.95})])
+    outcome = cli_json("evaluate", "run", "new.npz", "--recall", "1=0.95", cwd=tmp_path)
+    caught = (y[900:][called] == 1).sum()
+    expected = {"count": 600, "picked": called.sum(), "right": caught, "members": 200}
+    assert outcome["under_rule"] == expected
+    accepted = sum(each.accepted for each in model.classify(X[900:], precision=0.9))
+    assert lk.evaluate(model, X[900:], y[900:], precision=0.9).under_rule.picked == accepted
+    said = cli("predict", "run", "new.npz", "--recall", "1=0.95", cwd=tmp_path).stderr
+    assert f"(1 {called.sum()}, " in said
+    twice = "--recall", "1=0.9", "--recall", "2=0.9"
+    assert (
+        "one class only" in cli("predict", "run", "new.npz", *twice, cwd=tmp_path, status=2).stderr
+    )
 
 
 def test_evaluate_writes_a_row_for_each_image(tmp_path):

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from lookalike.neighbors import NeighborIndex as NeighborIndex
     from lookalike.result import Result as Result
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _HOMES = {
     "Dataset": "data",

@@ -85,7 +85,8 @@ def check_keywords(called: Callable[..., object], given: Iterable[str], *takers:
     from difflib import get_close_matches
     from inspect import signature
 
-    known = [name for function in (called, *takers) for name in signature(function).parameters]
+    parameters = [x for each in (called, *takers) for x in signature(each).parameters.values()]
+    known = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
     if unknown := [name for name in given if name not in known]:
         hint = "".join(f". Did you mean {x!r}?" for x in get_close_matches(unknown[0], known, 1))
         raise TypeError(

@@ -26,6 +26,9 @@ from lookalike.selection.tuning import Trial, Validation, tune
 from lookalike.training_rows import TrainingRows, match_classes
 
 CALIBRATION_ROWS = 1_000
+UNCHOSEN = (
+    "No image could be held out to choose by, so the model is a default one: add more images."
+)
 UNTUNED = "Nothing was fine-tuned, as no image could be held out to judge it: add more images."
 
 
@@ -101,7 +104,9 @@ def run(dataset: Dataset, recipes: list[Features], protocol: Protocol, workers: 
         chosen=chosen,
         suspects=rank_suspects(*checked, training, plan.training),
         checked_labels=len(checked[0].scored),
-        notes=plan_notes(dataset, plan) + [UNTUNED] * bool(protocol.fine_tune and not fine_tuning),
+        notes=plan_notes(dataset, plan)
+        + [UNCHOSEN] * (compares and not len(validation.scored))
+        + [UNTUNED] * bool(protocol.fine_tune and not fine_tuning),
         learning_curve=curve,
         fine_tuning=fine_tuning,
     )

@@ -117,15 +117,19 @@ def worth_of_each(correct: Array, families: Array) -> float:
     return 1 / (1 + pairs.sum() / count * (1 if len(sizes) and sizes[0] == count else correlation))
 
 
-def paired_interval(gains: Array, families: Array) -> tuple[float, float]:
+def paired_interval(
+    gains: Array, families: Array, weights: Array | None = None
+) -> tuple[float, float]:
     """95%, of the mean of `gains`, which are -1, 0 or 1. A family's gains go together.
 
     As Bonett and Price do, it allows for one more disagreement each way than was seen.
     """
     from scipy.special import stdtrit
 
-    _, family, sizes = np.unique(families, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
+    family = np.unique(families, return_inverse=True)[1]
+    if weights is not None:
+        gains = gains * (weights := weights / weights.mean())
+    if len(sizes := np.bincount(family, weights)) < 2:
         return -1.0, 1.0
     mean = float(gains.mean())
     residuals = (np.bincount(family, gains) - mean * sizes) / np.sqrt(1 - sizes / len(gains))

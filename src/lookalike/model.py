@@ -11,6 +11,7 @@ from lookalike.arrays import Array, spans
 from lookalike.classifiers.base import Classifier, LabelledVectors
 from lookalike.compute.workers import Workers
 from lookalike.data import Images, Inputs, InputSpec, Label, load_inputs
+from lookalike.data.labels import label_array
 from lookalike.errors import LookalikeError, listed
 from lookalike.features import Features
 from lookalike.neighbors import NeighborIndex
@@ -30,6 +31,11 @@ class Prediction:
     unknown: bool | None
     error: str | None = None
     accepted: bool | None = None  # under a rule
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it needs no person's look: it is accepted or, under no rule, known."""
+        return self.unknown is False if self.accepted is None else self.accepted
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -68,10 +74,7 @@ class Model:
         """The label of each image."""
         vectors = self.embed(images)
         best = [self.probabilities(vectors[rows]).argmax(axis=1) for rows in self._blocks(vectors)]
-        is_mixed = len({isinstance(label, str) for label in self.classes}) > 1
-        return np.array(self.classes, object if is_mixed else None)[
-            np.concatenate(best) if best else []
-        ]
+        return label_array(self.classes)[np.concatenate(best) if best else []]
 
     def predict_proba(self, images: Any) -> Array:
         """Calibrated probabilities, (images, classes)."""

@@ -15,6 +15,7 @@ from lookalike.classifiers import KINDS
 from lookalike.data import Dataset, Label
 from lookalike.metrics import Score, score
 from lookalike.model import Model
+from lookalike.rules import Outcome
 from lookalike.selection.candidates import Candidate
 from lookalike.selection.families import Families
 from lookalike.selection.plan import SplitPlan
@@ -41,6 +42,7 @@ class Evaluation:
     families: Array | None = None  # of each row
     leaks: list[tuple[str, str]] = field(default_factory=list)  # by name: test, then training
     paths: Sequence[str] = ()  # of the rows
+    under_rule: Outcome | None = None
 
     @cached_property
     def score(self) -> Score:
@@ -114,11 +116,14 @@ class Evaluation:
             "families": self.family_count,
             "without_leaks": clean
             and {"accuracy": clean.accuracy, "interval": clean.interval, "count": clean.count},
-        }
+        } | ({"under_rule": asdict(self.under_rule)} if self.under_rule else {})
 
     def __repr__(self) -> str:
         low, high = self.interval
-        return f"<Evaluation: {self.accuracy:.2%} of {self.count:,} ({low:.1%} to {high:.1%})>"
+        leaks = f", of which {self.leaked.sum():,} leaked" if self.leaked.any() else ""
+        return (
+            f"<Evaluation: {self.accuracy:.2%} of {self.count:,} ({low:.1%} to {high:.1%}){leaks}>"
+        )
 
 
 @dataclass(frozen=True)
@@ -196,7 +201,7 @@ class Result:
 
     @property
     def test_set(self) -> Dataset:
-        return self.dataset.take(self.plan.test)
+        return self.dataset.take(np.sort(self.plan.test))
 
     @property
     def families(self) -> Families:
@@ -210,7 +215,10 @@ class Result:
         sentences = [f"{found}. Each stays on one side of every split that lookalike makes."]
         random, honest = self.families.random_accuracy, self.chosen.validation_accuracy
         if random is not None and honest is not None:
-            sentences.append(f"A random split would have claimed {random:.1%}, not {honest:.1%}.")
+            sentences.append(
+                f"A random split would have claimed {random:.1%} for the validation accuracy, "
+                f"not {honest:.1%}."
+            )
         return " ".join(sentences)
 
     @property
@@ -283,6 +291,7 @@ class Result:
             "low": test and test.interval[0],
             "high": test and test.interval[1],
             "balanced_accuracy": test and test.score.balanced_accuracy,
+            "leaked": test and int(test.leaked.sum()),
         }
 
     def table(self) -> list[dict[str, Any]]:
@@ -290,7 +299,7 @@ class Result:
         return [each.row() | {"chosen": each is self.chosen} for each in self.ladder]
 
     def _repr_html_(self) -> str:
-        return _html_table([self.summary()]) + _html_table(self.table())
+        return html_table([self.summary()]) + html_table(self.table())
 
     def standing(self, candidate: Candidate) -> tuple[float, bool]:
         return candidate.measured(self.measure) or 0.0, candidate is self.chosen
@@ -299,7 +308,7 @@ class Result:
         return f"<Result: {self.model!r}, tested {self.test!r}>"
 
 
-def _html_table(rows: list[dict[str, Any]]) -> str:
+def html_table(rows: list[dict[str, Any]]) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, float):
             return f"{value:.1%}"

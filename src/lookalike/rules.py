@@ -18,6 +18,7 @@ from lookalike.metrics import exact_interval, worth_of_each
 
 RISK = 0.05  # that the truth lies below the bound
 THRESHOLDS = 100  # that are tried
+ONE_RECALL = "--recall can promise one class only, as an image gets one label: give one."
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,26 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """What a rule did with labelled images."""
+
+    count: int
+    picked: int  # accepted; under a recall, given that class
+    right: int  # of those
+    members: int | None = None  # of that class
+
+    def describe(self) -> str:
+        share = f"{self.right / self.picked:.1%}" if self.picked else "none"
+        picked = f"{self.picked:,} of {self.count:,}, and {share} of those were right."
+        if self.members is None:
+            return f"The rule accepted {picked}"
+        return (
+            f"The rule caught {self.right:,} of the class's {self.members:,}. "
+            f"It gave that label to {picked}"
+        )
+
+
+@dataclass(frozen=True)
 class Rule:
     threshold: float
     summary: str  # what it promises, and at what price
@@ -67,6 +88,13 @@ class Rule:
             return best, (probabilities.max(axis=1) >= self.threshold) & ~unknown
         best[probabilities[:, self.sought] >= self.threshold] = self.sought
         return best, (best == self.sought) | ~unknown
+
+    def outcome(self, probabilities: Array, unknown: Array, labels: Array) -> Outcome:
+        best, picked = self.apply(probabilities, unknown)
+        members = None
+        if self.sought is not None:
+            picked, members = best == self.sought, int((labels == self.sought).sum())
+        return Outcome(len(labels), int(picked.sum()), int((best == labels)[picked].sum()), members)
 
 
 def make_rule(
@@ -83,7 +111,9 @@ def make_rule(
         )
     if precision is not None:
         return _for_precision(held_out, _share("--precision", precision))
-    if isinstance(recall, Mapping) and len(recall) == 1:
+    if isinstance(recall, Mapping):
+        if len(recall) != 1:
+            raise LookalikeError(ONE_RECALL)
         (recall,) = recall.items()
     recall = recall if isinstance(recall, tuple | list) else str(recall)
     name, share = (
@@ -129,9 +159,12 @@ def _for_recall(held_out: HeldOut, sought: int, name: str, wanted: float) -> Rul
     if rule:
         return rule
     best = _bound(own >= 0, families) if len(own) else 0
+    objects, more = len(np.unique(families)), "of them"
+    if objects < 0.9 * len(own):
+        name, more = f"{name}, which show {counted(objects, 'object')},", "objects"
     raise LookalikeError(
         f"{counted(len(own), 'held-out image')} of {name} are too few to promise "
-        f"{_percent(wanted)}: ask for {int(100 * best) / 100} or less, or train on more of them."
+        f"{_percent(wanted)}: ask for {int(100 * best) / 100} or less, or train on more {more}."
     )
 
 

@@ -38,7 +38,7 @@ def test_the_verdict_gives_the_figures_and_every_warning(odd_result):
         f"Baseline{score.majority_baseline:.1%}",
         "Leaks: 2 test images",
         "3 earlier runs",
-        "1 file could not be used",
+        "1 file was",
         "Mind <u>this</u>.",
         "test/<script>/<script>1.png",
         "train/<script>/<script>1.png",

@@ -23,9 +23,8 @@ def sorting(
     rows = iter(range(len(images)))
     for each in answers:
         if not each.error:
-            is_settled = not each.unknown if each.accepted is None else each.accepted
             if (content := images.file(next(rows))) is not None:
-                folder.put(each.label if is_settled else None, each.path, content)
+                folder.put(each.label if each.is_settled else None, each.path, content)
         elif os.path.isfile(each.path) and os.access(each.path, os.R_OK):  # noqa: PTH113
             folder.put(None, each.path, Path(each.path).read_bytes())
         yield each

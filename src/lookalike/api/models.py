@@ -1,7 +1,7 @@
 """Using a saved model: load it, score it, compare it, export it."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,9 +10,10 @@ from lookalike.compute.workers import Progress, Workers
 from lookalike.data import Dataset, load_dataset
 from lookalike.diagnostics.notes import evaluation_notes
 from lookalike.disk import write_whole
-from lookalike.errors import LookalikeError, LookalikeWarning, check_keywords
+from lookalike.errors import LookalikeError, LookalikeWarning, check_choice, check_keywords
 from lookalike.model import Model
 from lookalike.result import Evaluation, Result
+from lookalike.selection.candidates import MEASURES
 from lookalike.storage import run_folder
 from lookalike.storage.model_file import read_model, write_model
 from lookalike.storage.outputs import prepare_output
@@ -45,14 +46,24 @@ def save(model: Model, path: Run) -> None:
 
 
 def evaluate(
-    model: Model | Result | Run, data: Any, labels: Any = None, **reading: Any
+    model: Model | Result | Run,
+    data: Any,
+    labels: Any = None,
+    *,
+    precision: float | None = None,
+    recall: Any = None,
+    **reading: Any,
 ) -> Evaluation:
-    """Score a model on labelled data, leaving out the images that it was fitted on."""
+    """Score a model on labelled data, leaving out the images that it was fitted on.
+
+    With a rule, as for `Model.classify`, `under_rule` says what that did.
+    """
     check_keywords(evaluate, reading, load_dataset)
     model = _opened(model)
     from lookalike.diagnostics import evaluation
 
-    scored = evaluation.evaluate(model, read_for(model, data, labels, reading))
+    rule = model.rule(precision, recall)
+    scored = evaluation.evaluate(model, read_for(model, data, labels, reading), rule)
     for note in evaluation_notes(scored):
         warnings.warn(note, LookalikeWarning, stacklevel=2)
     return scored
@@ -83,21 +94,37 @@ def stress(
 
 
 def compare(
-    runs: Iterable[Model | Result | Run], data: Any, labels: Any = None, **reading: Any
+    runs: Iterable[Model | Result | Run] | Mapping[str, Model | Result | Run],
+    data: Any = None,
+    labels: Any = None,
+    *,
+    measure: str = "accuracy",
+    **reading: Any,
 ) -> "Comparison":
-    """Score runs on the images that none of them was fitted on, nor on a relative."""
+    """Score runs on the images that none of them was fitted on, nor on a relative.
+
+    Results need no data: their own tests are compared. A mapping gives the runs their names.
+    """
     from lookalike.diagnostics import comparison
 
     check_keywords(compare, reading.keys() - MACHINE, load_dataset)
-    runs = [] if isinstance(runs, str | PathLike | Model | Result) else list(runs)
-    if len(runs) < 2:
+    check_choice("--measure", measure, MEASURES)
+    if isinstance(runs, Mapping):
+        names, runs = list(map(str, runs)), list(runs.values())
+    else:
+        runs = [] if isinstance(runs, str | PathLike | Model | Result) else list(runs)
+        names = [
+            str(run) if isinstance(run, str | PathLike) else f"run {n}"
+            for n, run in enumerate(runs, 1)
+        ]
+    results = [run for run in runs if isinstance(run, Result)]
+    if len(runs) < 2 or (data is None and len(results) < len(runs)):
         raise LookalikeError("compare takes two runs or more, and then the data.")
+    if data is None:
+        return comparison.compare_tests(results, names, measure)
     machine = {name: reading.pop(name) for name in MACHINE if name in reading}
     models = [
         load(run, **machine) if isinstance(run, str | PathLike) else _opened(run) for run in runs
-    ]
-    names = [
-        str(run) if isinstance(run, str | PathLike) else f"run {n}" for n, run in enumerate(runs, 1)
     ]
     known = [label for model in models for label in model.classes]
     dataset = load_dataset(
@@ -108,7 +135,7 @@ def compare(
         workers=models[0].workers,
         **reading,
     )
-    return comparison.compare(models, names, dataset)
+    return comparison.compare(models, names, dataset, measure)
 
 
 def export_onnx(model: Model | Result | Run, output: Run) -> None:

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 from lookalike import __version__
 from lookalike.cli.terminal import ProgressDisplay
+from lookalike.errors import LookalikeError
 
 app = Typer(
     add_completion=False,
@@ -45,9 +46,18 @@ Precision = Annotated[
     float | None,
     Option(metavar="P", help="Accept only answers that are together this often right."),
 ]
-Recall = Annotated[str | None, Option(metavar="CLASS=R", help="Catch this share of a class.")]
+Recall = Annotated[list[str] | None, Option(metavar="CLASS=R", help="Catch this share of a class.")]
 Csv = Annotated[bool, Option("--csv", help="Print CSV, with a row for each image.")]
 Float32 = Annotated[bool, Option("--float32", help="Run a backbone unquantised.")]
+
+
+def one_recall(given: list[str] | None) -> str | None:
+    """Typer would let the last of several stand, and the user would trust them all."""
+    from lookalike.rules import ONE_RECALL
+
+    if given and len(given) > 1:
+        raise LookalikeError(ONE_RECALL)
+    return given[0] if given else None
 
 
 def _show_version(asked: bool) -> None:

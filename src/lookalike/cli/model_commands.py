@@ -2,15 +2,16 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from lookalike.cli.app import Csv, Data, Exclude, Json, Precision, Recall, Run, command
+from lookalike.cli.app import Csv, Data, Exclude, Json, Precision, Recall, Run, command, one_recall
 from lookalike.cli.terminal import say, say_csv, say_json, say_json_list, say_table, tell
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, listed
 
 if TYPE_CHECKING:
     from lookalike.model import Prediction
@@ -54,11 +55,12 @@ def predict(
         machine.setdefault("threads", os.cpu_count())  # quicker than asking for a container's quota
     model = load(run, **machine)
     top = min(top or (len(model.classes) if as_json else 1), len(model.classes))
-    if rule := model.rule(precision, recall):
+    if rule := model.rule(precision, one_recall(recall)):
         tell(rule.summary)
     exclude = [*(exclude or ()), *_below(inputs, sort_into), *_below(inputs, explain)]
     read = model.load_inputs([path for each in inputs for path in _expanded(each)], exclude)
-    predictions = model.answers(read, top, rule)
+    settled = Counter[Any]()
+    predictions = _tallied(model.answers(read, top, rule), settled)
     if sort_into or explain:
         from lookalike.api.keeping import explaining, sorting
 
@@ -72,10 +74,23 @@ def predict(
         header = ["path", *["label", "probability"] * top, ""]
         rows = ([each.path, *_ranks(each, top, "{:.1%}"), _remark(each)] for each in predictions)
         say_table(header, rows, "<" + "<>" * top + "<")
+    if rule or sort_into:
+        counts = listed([f"{label} {count:,}" for label, count in settled.most_common()])
+        rest = f"{len(read.names) - settled.total():,} for review"
+        tell(
+            f"Accepted {settled.total():,}" + f" ({counts})" * bool(counts) + f", and left {rest}."
+        )
     for position, reason in read.errors.items():
         example = f"{read.names[position]}: {reason}"
         tell(f"Could not read {len(read.errors):,} of {len(read.names):,}, such as {example}")
         raise Exit(1 if len(read.samples) else 2)
+
+
+def _tallied(predictions: Iterable["Prediction"], settled: Counter[Any]) -> Iterator["Prediction"]:
+    for each in predictions:
+        if each.is_settled:
+            settled[each.label] += 1
+        yield each
 
 
 def _check_one_format(as_csv: bool, as_json: bool) -> None:
@@ -129,6 +144,8 @@ def evaluate(
     data: Data,
     reading: dict[str, Any],
     machine: dict[str, Any],
+    precision: Precision = None,
+    recall: Recall = None,
     as_csv: Csv = False,
     as_json: Json = False,
 ) -> None:
@@ -141,13 +158,16 @@ def evaluate(
     from lookalike.result import ANSWER_COLUMNS
 
     _check_one_format(as_csv, as_json)
-    evaluation = evaluate(load(run, **machine), data, **reading)
+    model = load(run, **machine)
+    evaluation = evaluate(model, data, precision=precision, recall=one_recall(recall), **reading)
     if as_json:
         say_json(evaluation.to_json())
     elif as_csv:
         say_csv(ANSWER_COLUMNS, evaluation.answers())
     else:
         show_evaluation(evaluation, "Accuracy")
+    if evaluation.under_rule:
+        (tell if as_json or as_csv else say)(evaluation.under_rule.describe())
 
 
 @command
@@ -157,19 +177,23 @@ def compare(
     ],
     reading: dict[str, Any],
     machine: dict[str, Any],
+    measure: Annotated[
+        str, Option(metavar="accuracy|balanced", help="What the verdict goes by.")
+    ] = "accuracy",
     as_json: Json = False,
 ) -> None:
     """Tell whether one run is better than another, on images that neither has met."""
     from lookalike.api.models import compare
 
-    comparison = compare(places[:-1], places[-1], **machine, **reading)
+    comparison = compare(places[:-1], places[-1], measure=measure, **machine, **reading)
     if as_json:
         say_json(comparison.to_json())
         return
     say(f"Scored {comparison.count:,}, and left out {comparison.left_out:,} that some run has met.")
     say()
-    rows = zip(comparison.runs, (f"{each:.2%}" for each in comparison.accuracies), strict=True)
-    say_table(["run", "accuracy"], rows, "<>")
+    columns = comparison.runs, comparison.accuracies, comparison.balanced_accuracies
+    rows = ((run, f"{a:.2%}", f"{b:.2%}") for run, a, b in zip(*columns, strict=True))
+    say_table(["run", "accuracy", "balanced"], rows, "<>>")
     say()
     for verdict in comparison.verdicts:
         say(verdict)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from lookalike.cli.app import Precision, Recall, Run, command
+from lookalike.cli.app import Precision, Recall, Run, command, one_recall
 from lookalike.cli.terminal import say, tell
 
 Port = Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The port to listen on.")]
@@ -66,7 +66,7 @@ def serve(
     from lookalike.web.serving import serving_app
 
     listener, model = server.bind(host, port, SERVE_PORT), load(run, **machine)
-    app = serving_app(model, rule := model.rule(precision, recall))
+    app = serving_app(model, rule := model.rule(precision, one_recall(recall)))
     listener.listen()
     if rule:
         tell(rule.summary)

@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from numbers import Integral
@@ -9,13 +9,14 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL.Image import Image
 
 from lookalike.arrays import Array
 from lookalike.compute.workers import Workers
 from lookalike.data.files import Exclusions
 from lookalike.data.images.collection import Images, select
 from lookalike.data.images.scale import Scale
-from lookalike.data.labels import TEST, TRAIN, Label, group_ids
+from lookalike.data.labels import TEST, TRAIN, Label, group_ids, label_array
 from lookalike.data.vectors import Remembered, Vectors
 from lookalike.errors import LookalikeError
 
@@ -33,6 +34,8 @@ class Skipped:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Labelled images or vectors: see `images`, `targets`, `names`, `classes` and `sample`."""
+
     samples: Samples
     labels: Array = field(repr=False)  # (n,) positions in `classes`
     classes: list[Label]
@@ -63,13 +66,27 @@ class Dataset:
         """(n,) when each photo was taken, in seconds; NaN if that is not known."""
         return self.samples.times
 
+    @property
+    def targets(self) -> Array:
+        """(n,) each row's class itself, where `labels` has its position."""
+        return label_array(self.classes)[self.labels]
+
+    def images(self) -> Iterator[Image]:
+        """Each row's picture, upright and in RGB, read when its turn comes."""
+        if not isinstance(self.samples, Images):
+            raise LookalikeError(f"{self.name} holds vectors, and no images.")
+        return map(self.samples.read, range(len(self)))
+
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: ArrayLike | slice) -> Self:
         """`take`, by a slice, positions or a mask."""
         if isinstance(rows, Integral):
-            raise TypeError(f"A Dataset takes a slice, positions or a mask, such as [[{rows}]].")
+            raise TypeError(
+                f"A Dataset takes a slice, positions or a mask, such as [[{rows}]]. "
+                "Its .images() and .targets give the pictures and their classes."
+            )
         return self.take(rows)
 
     def sample(self, per_class: int, seed: int = 0) -> Self:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -112,6 +112,12 @@ def encode_labels(values: Any) -> tuple[Array, list[Label]]:
     classes = natural_order({label for label in plain if label is not None})
     position: dict[Label | None, int] = {label: index for index, label in enumerate(classes)}
     return np.array([position[label] for label in plain], np.intp)[codes], classes
+
+
+def label_array(classes: Sequence[Label]) -> Array:
+    """Numbers beside words stay numbers."""
+    is_mixed = len({isinstance(label, str) for label in classes}) > 1
+    return np.array(classes, object if is_mixed else None)
 
 
 def group_keys(values: Any) -> Array:

@@ -9,6 +9,7 @@ from lookalike.data import TEST, Dataset
 from lookalike.errors import LookalikeError
 from lookalike.model import Model
 from lookalike.result import Evaluation, Examples
+from lookalike.rules import Rule
 from lookalike.selection.copies import find_copies, find_duplicates
 from lookalike.selection.families import Pictures, find_families, find_relatives
 from lookalike.selection.likeness import MOST_VECTOR_AXES, Looks
@@ -30,14 +31,14 @@ class Unseen:
     copies: Array  # (m, 2): positions in `rows`, each with the training row that it copies
 
 
-def evaluate(model: Model, dataset: Dataset) -> Evaluation:
+def evaluate(model: Model, dataset: Dataset, rule: Rule | None = None) -> Evaluation:
     unseen = unseen_rows(model, dataset)
     test = dataset.take(unseen.rows)
     vectors = model.features.extract(test.samples, model.workers)
     families, leaks = relations(model, test, unseen.looks, vectors, unseen.copies)
-    return replace(
-        scored(model, test, unseen.rows, vectors, families, leaks), left_out=unseen.left_out
-    )
+    evaluation = scored(model, test, unseen.rows, vectors, families, leaks)
+    outcome = rule.outcome(*model.answer(vectors), evaluation.labels) if rule else None
+    return replace(evaluation, left_out=unseen.left_out, under_rule=outcome)
 
 
 def scored(

@@ -52,6 +52,14 @@ def family_notes(dataset: Dataset, families: Families) -> list[str]:
 
 
 def evaluation_notes(evaluation: Evaluation) -> list[str]:
-    if not evaluation.unseen_classes:
-        return []
-    return [f"Counted as wrong, for want of a training image: {listed(evaluation.unseen_classes)}."]
+    notes = []
+    if unseen := evaluation.unseen_classes:
+        notes.append(f"Counted as wrong, for want of a training image: {listed(unseen)}.")
+    clean, (low, high) = evaluation.without_leaks, evaluation.interval
+    if evaluation.leaked.all() or (clean and not low <= clean.accuracy <= high):
+        notes.append(
+            f"The accuracy won't hold on new images, as {evaluation.leaked.sum():,} of the "
+            f"{evaluation.count:,} tested have a copy or a relative in training"
+            + (f": without them it is {clean.accuracy:.1%}." if clean else ".")
+        )
+    return notes
