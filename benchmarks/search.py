@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks.harness import data, table, timed
 from lookalike.compute.workers import Workers
 from lookalike.neighbors import NeighborIndex, searcher
+from lookalike.neighbors.screen.planner import Costs
 from tests.neighbors.checks import forced
 from tests.neighbors.hostile import HOSTILE
 
@@ -159,7 +160,7 @@ def one(row):
 
 def against_scan(row, work, X, Q, metric, plan, peer):
     ours, found = timed(lambda: NeighborIndex(X, metric).search(Q), repeats=2)
-    with patch.object(searcher, "choose_plan", forced(plan)):
+    with patch.object(searcher, "choose_plan", forced(plan)), patch.object(Costs, "dense", np.inf):
         theirs, expected = timed(lambda: NeighborIndex(X, metric).search(Q), repeats=2)
     np.testing.assert_array_equal(found, expected)
     row(f"{work}, {metric}", f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.2f}x")

@@ -81,13 +81,13 @@ def _evaluations(models: list[Model], dataset: Dataset) -> Iterator[Evaluation]:
 
 def _check_one_encoder(models: list[Model], names: list[str], dataset: Dataset) -> None:
     """Two encoders' vectors may have one length, and each means nothing to the other's model."""
-    if not isinstance(dataset.samples, Vectors):
+    shared = reduce(np.intersect1d, (model.rows.hashes for model in models))
+    if len(shared) or not isinstance(dataset.samples, Vectors):
         return
     probes = dataset.samples.take(np.arange(0, len(dataset), 1 + len(dataset) // _PROBES))
     strange = [m.answer(m.features.extract(probes, m.workers))[1].mean() for m in models]
     stranger, native = np.argmax(strange), np.argmin(strange)
-    shared = np.intersect1d(models[stranger].rows.hashes, models[native].rows.hashes)
-    if strange[native] < 0.5 < strange[stranger] and not len(shared):
+    if strange[native] < 0.5 < strange[stranger]:
         raise LookalikeError(
             f"These vectors are like those of {names[native]}, and unlike those of "
             f"{names[stranger]}, as another encoder's would be: evaluate each run on its own "

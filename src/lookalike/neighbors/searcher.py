@@ -80,7 +80,7 @@ class Searcher:
             return best
         plan, cost, shards, _ = self.prepare(request, self.demand, count, workers)
         if plan is None:
-            (_multiply if costs.dense < costs.pairwise else _scan)(costs, best, workers)
+            (_scan_densely if costs.dense < costs.pairwise else _scan)(costs, best, workers)
             return best
 
         parts = self._shard_spans(plan)
@@ -118,10 +118,14 @@ def _scan(costs: Costs, best: Neighbors, workers: Workers) -> None:
     _in_pieces(scan, costs, even_spans(len(rows), -(-tasks // len(groups))), groups, best, workers)
 
 
-def _multiply(costs: Costs, best: Neighbors, workers: Workers) -> None:
-    count, rows = costs.batch, len(costs.rows)
+def _scan_densely(costs: Costs, best: Neighbors, workers: Workers) -> None:
+    count, rows, request = costs.batch, len(costs.rows), costs.request
     parts = even_spans(rows, -(-rows // dense.MOST_ROWS))
     tasks = _task_count(costs.dense * count * parts[0].stop, workers)
+    query_bytes = 16 * request.k
+    if request.queries.dtype != request.dtype or not request.queries.flags.c_contiguous:
+        query_bytes += costs.dims * np.dtype(request.dtype).itemsize  # a task copies its queries
+    tasks = max(tasks, -(-count * query_bytes // BATCH_BYTES))
     if len(parts) < workers.threads and tasks > 1:
         tasks = padded(tasks, workers.threads)
     _in_pieces(dense.search, costs, parts, even_spans(count, tasks), best, workers)

@@ -32,12 +32,12 @@ from lookalike.compute.simd import (
 from lookalike.neighbors.distances import COSINE
 from lookalike.neighbors.request import Neighbors, Request
 from lookalike.neighbors.screen.exact import STORED
-from lookalike.neighbors.screen.kernels import Pairs, measure_query, refine
+from lookalike.neighbors.screen.kernels import CACHED_ROWS, Pairs, measure_query, refine
 from lookalike.neighbors.screen.products import CODE_LENGTH
 from lookalike.neighbors.screen.tile import PRODUCTS
 from lookalike.neighbors.screen.topk import sorted_heaps
 
-MOST_ROWS = 1024  # in one search
+MOST_ROWS = CACHED_ROWS  # in one search
 GROUP = 256  # queries that share the coding of the rows
 
 _ROWS = 4  # in a tile
@@ -132,7 +132,8 @@ def _code(
         scale, square = _encode(
             size, vectors[i], upcoming, centre, start, length, room.values, room.codes[slot + i]
         )
-        loss = (_SHARE + _ROUNDING) * square + (1 + 1 / _SHARE) * 0.26 * length * scale * scale
+        error = length * (0.51 * scale) * (0.51 * scale)  # a^2
+        loss = (_SHARE + _ROUNDING) * square + (1 + 1 / _SHARE) * error
         scales[term + i] = scale
         squares[term + i] = square + (squares[term + i] if start else 0.0)
         offsets[term + i] = square - loss + (offsets[term + i] if start else 0.0)

@@ -15,7 +15,8 @@ from lookalike.neighbors.screen.exact import call_sums, distance, sums_address
 from lookalike.neighbors.screen.tile import PRODUCTS, sift
 from lookalike.neighbors.screen.topk import partition, replace_worst, select
 
-_LONG_ROW = 512  # a shorter one gains more by being fetched ahead
+# Rows go in twos if they are long and in the cache. Others gain more by being fetched ahead.
+_LONG_ROW, CACHED_ROWS = 512, 1024
 
 
 class Pairs(NamedTuple):
@@ -198,7 +199,8 @@ def refine(
     start, stop = np.int64(0), k if k < count else count
     select(bounds, rows, start, count, stop)
     limit = np.float32(_limit(pairs, family, stretch, slack, query))
-    in_twos, next_total, next_square = pairs.query_size == 4 and pairs.dims >= _LONG_ROW, 0.0, 0.0
+    in_twos = pairs.query_size == 4 and pairs.dims >= _LONG_ROW and len(pairs.rows) <= CACHED_ROWS
+    next_total = next_square = 0.0
     while start < stop:
         known = np.int64(-1)  # the candidate whose sums came with those of the one before
         for i in range(start, stop):
