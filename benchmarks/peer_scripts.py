@@ -48,7 +48,7 @@ def tuned(X, y):
     X, Q, y, answers = train_test_split(X, y, test_size=0.2, stratify=y, random_state=0)
     knn = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 3, 5, 10]}).fit(X, y)
     linear = LogisticRegressionCV(Cs=9).fit(X, y)
-    print(knn.score(Q, answers), linear.score(Q, answers))
+    print(knn.score(Q, answers), linear.score(Q, answers), file=sys.stderr)
     return linear
 
 

@@ -167,9 +167,8 @@ def _best_chain(
     pilot = _pilot(costs, frame, workers)
     offers = [*reduced, (_plain_level(costs, sample), costs.plain().encoding)]
     estimates = list(workers.map(lambda offer: pilot(*offer), offers))
-    # L1 between bytes is itself the plain level's sum, and needs no second copy of the rows.
-    repeats_exact = costs.family == DIFFERENCES and costs.request.dtype is np.uint8
-    places = range(len(reduced) if repeats_exact else len(offers))
+    # Between bytes an exact distance is nearly as quick as the plain level, and needs no codes.
+    places = range(len(reduced) if costs.request.dtype is np.uint8 else len(offers))
     chains = [(len(reduced),), *(c for length in range(1, 5) for c in combinations(places, length))]
     cost, chain = min((costs.total([estimates[i] for i in chain]), chain) for chain in chains)
     if costs.scan <= cost:
