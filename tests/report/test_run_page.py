@@ -31,6 +31,7 @@ def test_the_verdict_gives_the_figures_and_every_warning(odd_result):
     result = replace(odd_result, earlier_tests=3, notes=["Mind <u>this</u>."])
     text, score, clean = report_of(result).text, result.test.score, result.test.without_leaks
     assert (score.count, clean.count) == (32, 30)
+    (skipped,) = result.dataset.skipped
     for phrase in (
         f"labels {score.accuracy:.1%} of 32 test images correctly, and {clean.accuracy:.1%}",
         "expect {:.1%} to {:.1%}".format(*clean.interval),
@@ -38,7 +39,7 @@ def test_the_verdict_gives_the_figures_and_every_warning(odd_result):
         f"Baseline{score.majority_baseline:.1%}",
         "Leaks: 2 test images",
         "3 earlier runs",
-        "1 file was",
+        f"1 file was left out, such as {skipped.path} ({skipped.reason})",
         "Mind <u>this</u>.",
         "test/<script>/<script>1.png",
         "train/<script>/<script>1.png",
